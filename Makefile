@@ -1,0 +1,77 @@
+# `make help` lists the targets.
+
+MODULE  := github.com/aws-encryption-provider/aws-encryption-provider
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+PREFIX  ?= /usr/local
+LDFLAGS := -s -w -X $(MODULE)/internal/version.stamp=$(VERSION)
+
+# Builds, tests and the linter share these settings, and so one build cache.
+# The race detector alone needs cgo.
+export CGO_ENABLED := 0
+export GOFLAGS     += -trimpath -buildvcs=false
+GOTEST := $(if $(RACE),CGO_ENABLED=1 go test -race,go test)
+
+# Nothing but test-aws may find a real AWS account.
+OFFLINE := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test \
+	AWS_ENDPOINT_URL=http://127.0.0.1:9
+
+.PHONY: build daemon kmsctl install demo test lint e2e e2e-full e2e-node bench soak fuzz test-aws clean help
+
+build: daemon kmsctl ## Build bin/aws-encryption-provider and bin/kmsctl
+
+daemon: ## Build the daemon alone
+	go build -ldflags '$(LDFLAGS)' -o bin/aws-encryption-provider ./cmd/aws-encryption-provider
+
+kmsctl:
+	go build -ldflags '$(LDFLAGS)' -o bin/kmsctl ./cmd/kmsctl
+
+install: build ## Copy both programs to PREFIX/bin (default /usr/local)
+	install -d '$(DESTDIR)$(PREFIX)/bin'
+	install -m 0755 bin/aws-encryption-provider bin/kmsctl '$(DESTDIR)$(PREFIX)/bin'
+
+demo: build ## Store and read a Secret through the daemon; needs only Go
+	bin/kmsctl demo
+
+test: ## Run the tests that need only Go (RACE=1 adds the race detector)
+	$(OFFLINE) $(GOTEST) ./...
+
+lint: ## Check formatting, then run go vet and golangci-lint
+	@unformatted=$$(gofmt -l $$(go list -tags e2e -f '{{.Dir}}' ./...)); \
+		test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
+	go vet -tags e2e ./...
+	golangci-lint run
+
+e2e: ## Test against a real kube-apiserver, etcd, kubeadm and moto
+	$(OFFLINE) go test -tags e2e -count=1 -timeout 20m ./test/e2e/...
+
+e2e-full: ## The same, with older Kubernetes releases and the tests that wait minutes
+	$(OFFLINE) E2E_FULL=1 go test -tags e2e -count=1 -parallel 4 -timeout 60m ./test/e2e/...
+
+e2e-node: ## Run the image as a static pod under a real kubelet (root, Linux)
+	$(OFFLINE) go test -tags e2e -count=1 -timeout 30m -v ./test/node
+
+bench: ## Measure the daemon and kmsctl; PEER_BINARY adds the incumbent
+	$(OFFLINE) go test -tags e2e -p 1 -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 90m -v ./test/bench/...
+
+soak: ## Run three API servers under faults for SOAK_TIME (default 20m), from SOAK_SEED
+	$(OFFLINE) go test -tags e2e -count=1 -timeout 0 -v ./test/soak
+
+fuzz: ## Fuzz every parser for FUZZ_TIME each (default 10m)
+	@set -e; for pkg in $$(go list ./...); do \
+		for target in $$(go test -list '^Fuzz' $$pkg | grep '^Fuzz'); do \
+			echo "$$pkg $$target"; \
+			$(OFFLINE) go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(or $(FUZZ_TIME),10m) $$pkg; \
+		done; \
+	done
+
+test-aws: ## Run the KMS behaviour tests against the real key that KMS_KEY names
+	@test -n "$$KMS_KEY" || { echo "name a key: make test-aws KMS_KEY=arn:aws:kms:..."; exit 2; }
+	go test -tags e2e -count=1 -v -run '^TestAWS' ./test/kms
+
+-include packaging/release.mk
+
+clean: ## Remove what the build made
+	rm -rf bin dist
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

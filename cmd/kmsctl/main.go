@@ -1,0 +1,55 @@
+// Command kmsctl installs, checks, migrates and recovers clusters that use
+// aws-encryption-provider.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cli"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/version"
+)
+
+func main() {
+	os.Exit(run())
+}
+
+func run() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// The first signal asks a command to finish; a second one ends it.
+	context.AfterFunc(ctx, stop)
+
+	err := root().ExecuteContext(ctx)
+	if err == nil {
+		return 0
+	}
+	if err.Error() != "" {
+		fmt.Fprintln(os.Stderr, "kmsctl:", err)
+	}
+	if errors.As(err, new(cli.FailedError)) {
+		return cli.ExitFailed
+	}
+	return cli.ExitCannotRun
+}
+
+func root() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:           "kmsctl",
+		Short:         "Install, check, migrate and recover aws-encryption-provider",
+		Version:       version.String(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	cmd.SetVersionTemplate("kmsctl {{.Version}}\n")
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
+	})
+	return cmd
+}
