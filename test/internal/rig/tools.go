@@ -16,8 +16,8 @@ const Kubernetes = "1.34.3"
 
 // A Tool is a program that conda-forge packages.
 type Tool struct {
-	Name    string // the program, such as "promtool"
-	Package string // the package that holds it, such as "prometheus"
+	Name    string // the program, such as "etcdctl"
+	Package string // the package that holds it, such as "etcd"
 	Version string // the version to install
 
 	// VersionArgs make the program print its version; the default is --version.
@@ -49,7 +49,7 @@ func EtcdTool(t testing.TB, name string) string {
 
 // Find returns the path of tool. It takes a copy that fits from
 // KUBEBUILDER_ASSETS or PATH; failing that it installs one with micromamba
-// under TEST_TOOLS_DIR (default .cache/tools); failing that it fails the test.
+// under ToolsDir; failing that it fails the test.
 func Find(t testing.TB, tool Tool) string {
 	t.Helper()
 	candidates := []string{tool.Name}
@@ -62,11 +62,7 @@ func Find(t testing.TB, tool Tool) string {
 		}
 	}
 
-	dir := cmp.Or(os.Getenv("TEST_TOOLS_DIR"), filepath.Join(".cache", "tools"))
-	if !filepath.IsAbs(dir) {
-		dir = filepath.Join(Root(t), dir)
-	}
-	prefix := filepath.Join(dir, tool.Package+"-"+tool.Version)
+	prefix := filepath.Join(ToolsDir(t), tool.Package+"-"+tool.Version)
 	defer lock(t, prefix+".lock")()
 	if err := tool.install(prefix); err != nil {
 		t.Fatalf("this test needs %s %s. Put it on PATH or in KUBEBUILDER_ASSETS, or install micromamba "+
@@ -77,6 +73,17 @@ func Find(t testing.TB, tool Tool) string {
 		t.Fatalf("%v; remove %s to install it again", err, prefix)
 	}
 	return path
+}
+
+// ToolsDir returns the folder that keeps installed programs between runs:
+// TEST_TOOLS_DIR, or .cache/tools in the checkout.
+func ToolsDir(t testing.TB) string {
+	t.Helper()
+	dir := cmp.Or(os.Getenv("TEST_TOOLS_DIR"), filepath.Join(".cache", "tools"))
+	if filepath.IsAbs(dir) {
+		return dir
+	}
+	return filepath.Join(Root(t), dir)
 }
 
 func (tool Tool) fits(path string) bool {
