@@ -1,0 +1,134 @@
+package awskms
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
+	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
+	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/logging"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/fault"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
+)
+
+// chain finds the region and credentials, as the SDK does by default. Each
+// load builds the SDK's configuration anew, because the SDK reads its files
+// only once. Only the source's goroutine uses it.
+type chain struct {
+	opts Options
+	key  keyname.Name
+
+	regions *regions
+	// stsRegions are tried in turn while loads fail, so that credentials
+	// outlive the loss of the home region.
+	stsRegions []string
+	failures   int
+}
+
+func (c *chain) load(ctx context.Context) (*held, error) {
+	if c.regions == nil {
+		if err := c.locate(ctx); err != nil {
+			return nil, err
+		}
+	}
+	cfg, err := c.configure(ctx, c.stsRegions[c.failures%len(c.stsRegions)])
+	if err != nil {
+		return nil, err
+	}
+	provider := cfg.Credentials
+	if c.opts.RoleARN != "" {
+		provider = stscreds.NewAssumeRoleProvider(sts.NewFromConfig(cfg), c.opts.RoleARN, func(o *stscreds.AssumeRoleOptions) {
+			o.RoleSessionName = cmp.Or(c.opts.RoleSessionName, "aws-encryption-provider")
+			o.Duration = time.Hour // the most that every role allows
+			if c.opts.RoleExternalID != "" {
+				o.ExternalID = aws.String(c.opts.RoleExternalID)
+			}
+		})
+	}
+	credentials, err := provider.Retrieve(ctx)
+	if err != nil {
+		c.failures++
+		return nil, &fault.Error{
+			Class: fault.Outage, Cause: "no AWS credentials: " + credentialsCause(err),
+			Fix: "give this node an instance role, or set --profile, --role-arn or the AWS_* variables",
+		}
+	}
+	c.failures = 0
+	return &held{credentials: credentials, config: cfg, regions: c.regions}, nil
+}
+
+// locate settles the home region, once.
+func (c *chain) locate(ctx context.Context) error {
+	cfg, err := c.configure(ctx, c.opts.Region)
+	if err != nil {
+		return err
+	}
+	home := cmp.Or(c.key.Region, cfg.Region)
+	if home == "" {
+		out, err := imds.NewFromConfig(cfg).GetRegion(ctx, &imds.GetRegionInput{})
+		if err != nil {
+			return &fault.Error{
+				Class: fault.Outage, Cause: "no AWS region: none is set, and instance metadata gave none: " + err.Error(),
+				Fix: "set --region, or give --key as an ARN",
+			}
+		}
+		home = out.Region
+	}
+	c.regions = newRegions(cfg, home, c.opts)
+	c.stsRegions = []string{cmp.Or(cfg.Region, home)}
+	for _, r := range c.regions.all {
+		if !slices.Contains(c.stsRegions, r.name) {
+			c.stsRegions = append(c.stsRegions, r.name)
+		}
+	}
+	return nil
+}
+
+func (c *chain) configure(ctx context.Context, region string) (aws.Config, error) {
+	// The SDK's credential cache strips the deadline from ctx, so the client
+	// needs one of its own. It serves one load, and keeps no connection.
+	client := awshttp.NewBuildableClient().WithTimeout(loadTimeout).
+		WithTransportOptions(func(t *http.Transport) { t.DisableKeepAlives = true })
+	cfg, err := config.LoadDefaultConfig(ctx,
+		config.WithRegion(region),
+		config.WithSharedConfigProfile(c.opts.Profile),
+		config.WithHTTPClient(client),
+		config.WithLogger(logging.Nop{}),
+	)
+	if err != nil {
+		return aws.Config{}, &fault.Error{
+			Class: fault.Outage, Cause: "no AWS credentials: the AWS configuration does not load: " + err.Error(),
+			Fix: "check --profile, the AWS_* variables and the files in ~/.aws",
+		}
+	}
+	return cfg, nil
+}
+
+// credentialsCause leaves out the messages that can quote a secret.
+func credentialsCause(err error) string {
+	if _, ok := errors.AsType[*processcreds.ProviderError](err); ok {
+		return "credential_process failed, or printed something other than credentials"
+	}
+	if api, ok := errors.AsType[smithy.APIError](err); ok {
+		if api.ErrorCode() == "AccessDenied" {
+			return fmt.Sprintf("STS refused the role (AWS says %.400q)", api.ErrorMessage())
+		}
+		return fmt.Sprintf("their source answered %.80s", api.ErrorCode())
+	}
+	if _, ok := errors.AsType[*smithy.DeserializationError](err); ok {
+		return "their source's answer could not be read"
+	}
+	return err.Error()
+}

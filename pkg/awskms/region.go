@@ -1,0 +1,163 @@
+package awskms
+
+import (
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/service/kms"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/fault"
+)
+
+const (
+	// failingAfter is how many attempts in a row must fail before even a
+	// request's first attempt in that region is paid from the budget.
+	failingAfter = 10
+
+	dialTimeout     = 5 * time.Second
+	idleConnections = 128
+	// idleTimeout is longer than the probes' interval, and well short of the
+	// 350 s after which NAT gateways and VPC endpoints drop a connection.
+	idleTimeout = 55 * time.Second
+)
+
+// standing is what the prober last learnt of a region.
+type standing int
+
+const (
+	up standing = iota
+	down
+	// refusing lasts until the region succeeds again: an outage does not
+	// undo a refusal.
+	refusing
+	// sidelined is a replica that refused while an earlier region worked.
+	// That is a fault in its set-up and no revocation, so it is left out.
+	sidelined
+)
+
+type region struct {
+	name string
+	home string
+	rank int // 0 at home, then as in ReplicaRegions
+	kms  *kms.Client
+	pool *http.Transport
+
+	streak atomic.Int32 // attempts failed in a row
+
+	// Guarded by regions.mu.
+	standing     standing
+	untold       *fault.Error // a refusal that no Probe has returned yet
+	reportedDown bool         // in the log
+	judged       time.Time    // when the latest probe that got a verdict here began
+}
+
+func (r *region) replica() bool { return r.rank > 0 }
+func (r *region) failing() bool { return r.streak.Load() >= failingAfter }
+func (r *region) answered()     { r.streak.Store(0) }
+
+func (r *region) failed() {
+	if !r.failing() {
+		r.streak.Add(1)
+	}
+}
+
+// regions are the home region and its replicas.
+type regions struct {
+	all []*region
+	mu  sync.Mutex
+}
+
+func newRegions(cfg aws.Config, home string, opts Options) *regions {
+	// The SDK's client carries the trusted roots of AWS_CA_BUNDLE.
+	base, ok := cfg.HTTPClient.(*awshttp.BuildableClient)
+	if !ok {
+		base = awshttp.NewBuildableClient()
+	}
+	// A dial outlives the attempt that asked for it.
+	transport := base.WithDialerOptions(func(d *net.Dialer) { d.Timeout = dialTimeout }).GetTransport()
+	transport.DisableKeepAlives = false
+	transport.MaxIdleConns = 0
+	transport.MaxIdleConnsPerHost = idleConnections
+	transport.IdleConnTimeout = idleTimeout
+	// A second attempt must not share the first one's connection.
+	transport.Protocols = new(http.Protocols)
+	transport.Protocols.SetHTTP1(true)
+
+	rs := &regions{}
+	names := slices.DeleteFunc(slices.Clone(opts.ReplicaRegions), func(name string) bool { return name == home })
+	for rank, name := range append([]string{home}, names...) {
+		pool := transport.Clone()
+		client := kms.NewFromConfig(cfg, func(o *kms.Options) {
+			o.Region = name
+			o.HTTPClient = noRedirects{pool}
+			// The SDK's retry layer stays, with one attempt, because it also
+			// learns the clock's skew.
+			o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
+			if opts.Endpoint != "" {
+				o.BaseEndpoint = aws.String(strings.ReplaceAll(opts.Endpoint, "{region}", name))
+			}
+			if source, err := arn.Parse(opts.SourceARN); err == nil {
+				o.APIOptions = append(slices.Clone(o.APIOptions),
+					smithyhttp.SetHeaderValue("x-amz-source-arn", opts.SourceARN),
+					smithyhttp.SetHeaderValue("x-amz-source-account", source.AccountID))
+			}
+		})
+		rs.all = append(rs.all, &region{name: name, home: home, rank: rank, kms: client, pool: pool})
+	}
+	return rs
+}
+
+// noRedirects sends a request to its own URL only, since its body may hold
+// a key.
+type noRedirects struct{ *http.Transport }
+
+func (c noRedirects) Do(req *http.Request) (*http.Response, error) {
+	resp, err := c.RoundTrip(req)
+	if err != nil {
+		return nil, &url.Error{Op: req.Method, URL: req.URL.Redacted(), Err: err}
+	}
+	return resp, nil
+}
+
+// eligible lists the regions that may be asked, in the operator's order.
+// Nothing goes past a region that refused. The caller holds mu.
+func (rs *regions) eligible() []*region {
+	var list []*region
+	for _, r := range rs.all {
+		if r.standing != sidelined {
+			list = append(list, r)
+		}
+		if r.standing == refusing {
+			break
+		}
+	}
+	return list
+}
+
+// route is eligible with the regions that are down moved to the end.
+func (rs *regions) route() []*region {
+	if len(rs.all) == 1 {
+		return rs.all
+	}
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	var first, last []*region
+	for _, r := range rs.eligible() {
+		if r.standing == down {
+			last = append(last, r)
+		} else {
+			first = append(first, r)
+		}
+	}
+	return append(first, last...)
+}
