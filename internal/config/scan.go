@@ -1,0 +1,172 @@
+package config
+
+import (
+	"path"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/pflag"
+)
+
+// scan hands each argument to its flag. It stands in for pflag's own loop,
+// which stops at the first mistake and refuses the one-dash spelling that
+// running manifests use.
+func (p *parser) scan(args []string) {
+	for i := 0; i < len(args); i++ {
+		arg := strings.TrimLeftFunc(args[i], isBlank)
+		if bare := tidy(arg); strings.HasPrefix(bare, "-") && !strings.HasPrefix(arg, "-") {
+			arg = bare // the whole argument kept its quotes
+		}
+		if !strings.HasPrefix(arg, "-") {
+			p.stray(tidy(arg), i == 0)
+			continue
+		}
+		name, value, hasValue := cutFlag(arg)
+		if name == "" && !hasValue {
+			continue
+		}
+		flag := p.lookup(name)
+		nextIsValue := !hasValue && i+1 < len(args) && !p.isFlag(args[i+1])
+		switch {
+		case flag == nil:
+			p.problems = append(p.problems, Problem{"--" + printable(name), "unknown flag", p.suggest(name)})
+			if nextIsValue {
+				i++
+			}
+			continue
+		case hasValue:
+		case flag.Value.Type() == "bool" && (!nextIsValue || !isBool(args[i+1])):
+			value = "true"
+		case nextIsValue:
+			i++
+			value = args[i]
+		default:
+			p.refuse(flag.Name, "the value is missing", "write --"+flag.Name+"=VALUE")
+			continue
+		}
+		p.set(flag, value)
+	}
+}
+
+// stray handles an argument that is no flag. The incumbent's image has a
+// wrapper as its entrypoint, so args may begin with the daemon's own path.
+func (p *parser) stray(arg string, first bool) {
+	if arg == "" || first && path.Base(arg) == "aws-encryption-provider" {
+		return
+	}
+	fix := "write each option as --name=value, with no space in a list"
+	if strings.HasPrefix(arg, "–") || strings.HasPrefix(arg, "—") {
+		fix = "it starts with a typographic dash, so retype that as --"
+	}
+	p.problems = append(p.problems, Problem{quote(arg), "unexpected argument", fix})
+}
+
+// cutFlag splits "--name=value", or "--name value" given as one argument.
+func cutFlag(arg string) (name, value string, hasValue bool) {
+	arg = strings.TrimPrefix(arg[1:], "-")
+	end := strings.IndexFunc(arg, func(r rune) bool { return r == '=' || isBlank(r) })
+	if end < 0 {
+		return arg, "", false
+	}
+	name, rest := arg[:end], strings.TrimLeftFunc(arg[end:], isBlank)
+	value, hasEquals := strings.CutPrefix(rest, "=")
+	return name, value, hasEquals || rest != ""
+}
+
+func (p *parser) lookup(name string) *pflag.Flag {
+	if name == "h" {
+		name = "help"
+	}
+	return p.flags.Lookup(name)
+}
+
+// isFlag tells the next flag from a value, which may itself start with a dash.
+func (p *parser) isFlag(arg string) bool {
+	if !strings.HasPrefix(arg, "-") {
+		return false
+	}
+	name, _, _ := cutFlag(arg)
+	return strings.HasPrefix(arg, "--") || p.lookup(name) != nil
+}
+
+func isBool(arg string) bool {
+	_, err := strconv.ParseBool(tidy(arg))
+	return err == nil
+}
+
+func (p *parser) set(flag *pflag.Flag, value string) {
+	// Every byte of a context is bound into stored data, and a list is tidied
+	// item by item.
+	if flag.Value.Type() != "stringArray" {
+		value = tidy(value)
+	}
+	before := flag.Value.String()
+	if p.flags.Set(flag.Name, value) == nil {
+		return
+	}
+	_ = flag.Value.Set(before) // so that one mistake is reported once
+	want := map[string]string{"bool": "true or false", "int": "a whole number", "duration": "a time with its unit, such as 30s or 1h"}
+	p.refuse(flag.Name, quote(value)+" is not valid", "give "+want[flag.Value.Type()])
+}
+
+// suggest names the flag that is closest to a misspelt one.
+func (p *parser) suggest(name string) string {
+	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
+	best, bestScore := "", 0
+	p.flags.VisitAll(func(f *pflag.Flag) {
+		shared := sharedEnds(name, f.Name)
+		if score := 2*shared - max(len(name), len(f.Name)); shared >= 2 && score > bestScore {
+			best, bestScore = f.Name, score
+		}
+	})
+	if best == "" {
+		return "see --help for the flags"
+	}
+	return "did you mean --" + best + "?"
+}
+
+// sharedEnds counts the bytes that a and b share at their start and their end.
+func sharedEnds(a, b string) int {
+	limit := min(len(a), len(b))
+	n := 0
+	for n < limit && a[n] == b[n] {
+		n++
+	}
+	for i := 1; n < limit && a[len(a)-i] == b[len(b)-i]; i++ {
+		n++
+	}
+	return n
+}
+
+func printable(s string) string { return strings.Trim(quote(s), `"`) }
+
+func isBlank(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' || r == '\u200b' }
+
+// tidy drops the blanks and quotes that YAML or an editor left around a value.
+func tidy(s string) string {
+	s = strings.TrimFunc(s, isBlank)
+	for _, q := range [][2]string{{`"`, `"`}, {`'`, `'`}, {"“", "”"}, {"‘", "’"}} {
+		rest, opened := strings.CutPrefix(s, q[0])
+		if inner, closed := strings.CutSuffix(rest, q[1]); opened && closed && !strings.Contains(inner, q[1]) {
+			return strings.TrimFunc(inner, isBlank)
+		}
+	}
+	return s
+}
+
+// items flattens a repeatable, comma-separated flag. It keeps empty items,
+// since lists are paired by position, except after a final comma.
+func items(values []string) []string {
+	var list []string
+	for _, value := range values {
+		value = strings.TrimSuffix(tidy(value), ",")
+		if value == "" {
+			continue
+		}
+		for item := range strings.SplitSeq(value, ",") {
+			list = append(list, tidy(item))
+		}
+	}
+	return list
+}
