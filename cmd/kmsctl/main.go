@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cli"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/demo"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/migrate"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/version"
 )
@@ -52,6 +53,7 @@ func root() *cobra.Command {
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
+	cmd.AddCommand(demo.Command())
 	cmd.AddCommand(migrate.Command())
 	return cmd
 }
