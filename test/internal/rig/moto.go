@@ -14,7 +14,8 @@ import (
 // One URL serves KMS and STS in every region.
 type Moto struct {
 	*Process
-	URL string
+	URL     string
+	Account string // the account in which KMS and CreateKey act
 }
 
 // StartMoto starts moto and waits until it answers.
@@ -24,7 +25,7 @@ func StartMoto(t testing.TB) *Moto {
 	addr := FreeAddr(t)
 	host, port, err := net.SplitHostPort(addr)
 	must(t, err)
-	m := &Moto{URL: "http://" + addr, Process: StartProcess(t, Command{
+	m := &Moto{URL: "http://" + addr, Account: "123456789012", Process: StartProcess(t, Command{
 		Path: server,
 		Args: []string{"-H", host, "-p", port},
 		// Under a long prefix the script finds its Python through PATH.
@@ -34,15 +35,15 @@ func StartMoto(t testing.TB) *Moto {
 	return m
 }
 
-// KMS calls an action such as "CreateAlias" in moto's default account, and
-// returns the JSON answer.
+// KMS calls an action such as "CreateAlias" and returns the JSON answer.
 func (m *Moto) KMS(region, action string, params map[string]string) []byte {
 	m.t.Helper()
 	body, err := json.Marshal(params)
 	must(m.t, err)
 	answer, err := send(plainClient, http.MethodPost, m.URL, http.Header{
-		"Content-Type": {"application/x-amz-json-1.1"},
-		"X-Amz-Target": {"TrentService." + action},
+		"Content-Type":      {"application/x-amz-json-1.1"},
+		"X-Amz-Target":      {"TrentService." + action},
+		"X-Moto-Account-Id": {m.Account},
 		// moto routes by the scope and does not check the signature.
 		"Authorization": {fmt.Sprintf("AWS4-HMAC-SHA256 Credential=test/20250101/%s/kms/aws4_request, SignedHeaders=host, Signature=0", region)},
 	}, body)

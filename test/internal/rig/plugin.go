@@ -3,6 +3,7 @@ package rig
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"path/filepath"
@@ -137,6 +138,18 @@ func (p *Plugin) WaitProbe(path string, want int) {
 	p.Await(path+" to answer "+http.StatusText(want), func() error {
 		if status, body := p.Probe(path); status != want {
 			return &StatusError{Code: status, Body: body}
+		}
+		return nil
+	})
+}
+
+// WaitState waits until the daemon's key_state metric names state, such as "outage".
+func (p *Plugin) WaitState(state string) {
+	p.t.Helper()
+	p.Await("the key's state to be "+state, func() error {
+		states := p.Metrics().Select("aws_encryption_provider_key_state")
+		if states.Sum("aws_encryption_provider_key_state", "state="+state) == 0 {
+			return fmt.Errorf("the states are %v", states)
 		}
 		return nil
 	})

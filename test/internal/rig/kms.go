@@ -1,0 +1,16 @@
+package rig
+
+import (
+	"testing"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/kmsemu"
+)
+
+// StartKMS starts this project's emulator of KMS and STS, inside the test process.
+func StartKMS(t testing.TB) *kmsemu.Server {
+	t.Helper()
+	kms, err := kmsemu.Start("")
+	must(t, err)
+	t.Cleanup(kms.Close)
+	return kms
+}
