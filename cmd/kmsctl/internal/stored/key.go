@@ -1,0 +1,98 @@
+package stored
+
+import (
+	"fmt"
+	"path"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+// DefaultPrefix is the default of kube-apiserver's --etcd-prefix.
+const DefaultPrefix = "/registry"
+
+// Prefix is an --etcd-prefix with a slash at each end.
+type Prefix string
+
+// NewPrefix reads an --etcd-prefix as kube-apiserver does.
+func NewPrefix(flag string) Prefix {
+	return Prefix(strings.TrimSuffix(path.Join("/", strings.TrimSpace(flag)), "/") + "/")
+}
+
+// Key is an object's place in the API.
+type Key struct {
+	// Resource is a plural such as "secrets". That of a custom resource ends
+	// with its group, as in "widgets.example.com".
+	Resource  string
+	Namespace string // empty for an object of the whole cluster
+	Name      string
+}
+
+// renamed holds the built-in resources that are not stored under their names.
+var renamed = map[string]string{
+	"controllers":        "replicationcontrollers",
+	"ingress":            "ingresses",
+	"minions":            "nodes",
+	"podsecuritypolicy":  "podsecuritypolicies",
+	"services/endpoints": "endpoints",
+	"services/specs":     "services",
+}
+
+// Split reads an etcd key, and reports whether it is an object's under p. The
+// parts are not validated: a key that kube-apiserver did not write may leave
+// them empty, or a slash in Name.
+func (p Prefix) Split(etcdKey string) (Key, bool) {
+	rest, inside := strings.CutPrefix(etcdKey, string(p))
+	resource, rest, named := strings.Cut(rest, "/")
+	if !inside || !named {
+		return Key{}, false
+	}
+	if second, tail, ok := strings.Cut(rest, "/"); ok {
+		if strings.Contains(resource, ".") {
+			resource, rest = second+"."+resource, tail
+		} else if renamed[resource+"/"+second] != "" {
+			resource, rest = resource+"/"+second, tail
+		}
+	}
+	if name := renamed[resource]; name != "" {
+		resource = name
+	}
+	if namespace, name, ok := strings.Cut(rest, "/"); ok && namespace != "" {
+		return Key{resource, namespace, name}, true
+	}
+	return Key{Resource: resource, Name: rest}, true
+}
+
+// Internal reports whether the key is kube-apiserver's own bookkeeping, which
+// the API does not serve.
+func (k Key) Internal() bool {
+	return k.Resource == "masterleases" || k.Resource == "peerserverleases" || k.Resource == "ranges"
+}
+
+// GuessPrefix returns the prefix of a cluster if etcdKey is that of its
+// namespace "default", which every cluster has.
+func GuessPrefix(etcdKey string) (Prefix, bool) {
+	prefix, ok := strings.CutSuffix(etcdKey, "/namespaces/default")
+	if !ok {
+		return "", false
+	}
+	return NewPrefix(prefix), true
+}
+
+// ErrEmpty explains that nothing is stored under p. others are the prefixes
+// that GuessPrefix found.
+func (p Prefix) ErrEmpty(others []Prefix) error {
+	advice := "check that this is the cluster's etcd, and that --etcd-prefix is the same as kube-apiserver's"
+	if len(others) > 0 {
+		advice = "try --etcd-prefix " + Printable(path.Clean(string(others[0])))
+	}
+	return fmt.Errorf("there is no Kubernetes object under %s; %s", Printable(string(p)), advice)
+}
+
+// Printable quotes text from etcd if a terminal would not show it as it is.
+func Printable(s string) string {
+	if !utf8.ValidString(s) || strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(s)
+	}
+	return s
+}
