@@ -14,7 +14,10 @@ import (
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cli"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/demo"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/inspect"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/keygen"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/migrate"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/restore"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/version"
 )
 
@@ -54,6 +57,9 @@ func root() *cobra.Command {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	cmd.AddCommand(demo.Command())
+	cmd.AddCommand(inspect.Command())
+	cmd.AddCommand(keygen.Command())
 	cmd.AddCommand(migrate.Command())
+	cmd.AddCommand(restore.Command())
 	return cmd
 }
