@@ -1,0 +1,37 @@
+# Release targets, included by the Makefile. docs/release.md describes them.
+
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+DIST      ?= dist
+STAGE     ?= bin/release
+# Every file is dated at the commit, so that two builds of it are identical.
+SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 0)
+
+DAEMONS := $(patsubst %,stage-daemon/%,$(filter linux/%,$(PLATFORMS)))
+KMSCTLS := $(patsubst %,stage-kmsctl/%,$(PLATFORMS))
+# The processor levels are Go's defaults, named so that the environment cannot raise them.
+CROSS   = GOOS=$(*D) GOARCH=$(*F) GOAMD64=v1 GOARM64=v8.0 go build -ldflags '$(LDFLAGS)'
+RELEASE = -version '$(VERSION)' -epoch '$(SOURCE_DATE_EPOCH)' -platforms '$(PLATFORMS)' \
+	-stage '$(STAGE)' -image '$(IMAGE)'
+
+.PHONY: image push dist roots need-image $(DAEMONS) $(KMSCTLS)
+
+image: $(DAEMONS) ## Build the image for amd64 and arm64, as an OCI archive in dist/
+	go run ./packaging image $(RELEASE) -out '$(DIST)'
+
+push: need-image $(DAEMONS) ## Publish that image as IMAGE=REGISTRY/NAME[:TAG]
+	go run ./packaging push $(RELEASE)
+
+dist: $(DAEMONS) $(KMSCTLS) ## Build tarballs, packages, the image, an SBOM and checksums in dist/
+	go run ./packaging dist $(RELEASE) -out '$(DIST)'
+
+roots:
+	go run ./packaging roots -out bin
+
+need-image:
+	@test -n '$(IMAGE)' || { echo "name the image: make push IMAGE=registry.example.com/aws-encryption-provider" >&2; exit 2; }
+
+$(DAEMONS): stage-daemon/%:
+	$(CROSS) -o '$(STAGE)/$*/aws-encryption-provider' ./cmd/aws-encryption-provider
+
+$(KMSCTLS): stage-kmsctl/%:
+	$(CROSS) -o '$(STAGE)/$*/kmsctl' ./cmd/kmsctl
