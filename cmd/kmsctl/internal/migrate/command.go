@@ -15,7 +15,7 @@ import (
 // The defaults keep few requests in flight, so a slow control plane slows the
 // run down by itself; the rate is a ceiling for a fast one.
 const (
-	defaultConcurrency = 16
+	defaultConcurrency = 32
 	defaultQPS         = 1000
 	defaultPageSize    = 500
 

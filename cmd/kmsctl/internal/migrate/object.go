@@ -12,10 +12,8 @@ import (
 // An object is what is kept of a Kubernetes object: its identity, and a digest
 // of each field to notice a change by. Its content is not kept.
 type object struct {
-	Namespace       string `json:"namespace"`
-	Name            string `json:"name"`
-	UID             string `json:"uid"`
-	ResourceVersion string `json:"resourceVersion"`
+	Namespace, Name      string
+	UID, ResourceVersion string
 
 	fields map[string][sha256.Size]byte
 }
@@ -35,7 +33,12 @@ func decodeObject(dec *json.Decoder) (object, error) {
 	if err := dec.Decode(&top); err != nil {
 		return o, err
 	}
-	if json.Unmarshal(top["metadata"], &metadata) != nil || json.Unmarshal(top["metadata"], &o) != nil || o.Name == "" || o.ResourceVersion == "" {
+	// A field that is missing or of the wrong type stays empty.
+	_ = json.Unmarshal(top["metadata"], &metadata)
+	for name, field := range map[string]*string{"namespace": &o.Namespace, "name": &o.Name, "uid": &o.UID, "resourceVersion": &o.ResourceVersion} {
+		_ = json.Unmarshal(metadata[name], field)
+	}
+	if o.Name == "" || o.ResourceVersion == "" {
 		return o, errors.New("not a Kubernetes object with a name and a resourceVersion")
 	}
 	// The items of a list have no kind or apiVersion; selfLink is not stored.

@@ -50,6 +50,7 @@ func (a *api) call(ctx context.Context, r request) error {
 		if err := a.pace(ctx); err != nil {
 			return err
 		}
+		sent := time.Now()
 		err := a.attempt(ctx, r)
 		if err == nil {
 			a.answered.Store(true)
@@ -67,7 +68,7 @@ func (a *api) call(ctx context.Context, r request) error {
 			}
 		default:
 			if failingSince.IsZero() {
-				failingSince = time.Now()
+				failingSince = sent
 			}
 			if time.Since(failingSince) >= a.patience() {
 				return fmt.Errorf("%w after %s: %w", errUnavailable, a.patience(), err)

@@ -101,6 +101,9 @@ func (m *migration) migrate(ctx context.Context) error {
 			return err
 		}
 	}
+	if m.namespace != "" && m.report.total().Objects == 0 {
+		m.warn(fmt.Sprintf("the namespace %s has no such objects; check its spelling", m.namespace))
+	}
 	if m.dryRun || len(before.servers) == 0 {
 		return nil
 	}

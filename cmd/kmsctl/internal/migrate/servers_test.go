@@ -1,0 +1,160 @@
+package migrate
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+func wantWarning(t *testing.T, r report, want string) {
+	t.Helper()
+	if want == "" && len(r.Warnings) > 0 {
+		t.Errorf("unexpected warnings: %q", r.Warnings)
+	}
+	wantText(t, strings.Join(r.Warnings, "\n"), want)
+}
+
+func TestNamedServers(t *testing.T) {
+	t.Parallel()
+	config := func(hash string) string { return fmt.Sprintf("%s{hash=%q} 1\n", configMetric, hash) }
+	for name, c := range map[string]struct {
+		metrics string
+		unready bool
+		warning string
+		holds   bool
+	}{
+		"agree":          {metrics: metricsText(2, "key-a", "key-b"), holds: true},
+		"behind":         {metrics: metricsText(2, "key-a"), warning: "disagree on the key id"},
+		"went back":      {metrics: metricsText(2, "key-b", "key-a"), warning: "disagree on the key id"},
+		"no v2 provider": {metrics: metricsText(2), warning: "has no KMS v2 key id"},
+		"other config":   {metrics: metricsText(2, "key-b") + config("2"), warning: "different encryption configurations", holds: true},
+		"unready":        {metrics: metricsText(2, "key-b"), unready: true, warning: "is not ready"},
+		"unreadable":     {metrics: "<html>", warning: "only 1 of 2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f, other := newFakeAPI(t, 2), newFakeAPI(t, 0)
+			f.documents["/metrics"] = metricsText(1, "key-b") + config("1")
+			other.documents["/metrics"] = c.metrics
+			other.intercept = func(w http.ResponseWriter, r *http.Request) bool {
+				if c.unready && r.URL.Path == "/readyz" {
+					refuse(w, http.StatusInternalServerError, "kms-provider-0 failed")
+					return true
+				}
+				return false
+			}
+			servers := "--servers=" + f.URL + "/, " + strings.TrimPrefix(other.URL, "https://")
+
+			r := f.report(servers, "--require-key-id=key-b")
+			if r.Complete != c.holds {
+				t.Errorf("--require-key-id holds: %t; %s", r.Complete, r.Error)
+			}
+			if !c.holds {
+				f.wantStale(2)
+			}
+			r = f.report(servers)
+			wantWarning(t, r, c.warning)
+			if !r.Complete {
+				t.Errorf("a warning stopped the run: %s", r.Error)
+			}
+			f.wantStale(0)
+		})
+	}
+}
+
+func TestServersBehindOneAddress(t *testing.T) {
+	t.Parallel()
+	f := newFakeAPI(t, 1)
+	backends := map[string]int{} // by connection, in turn
+	f.intercept = func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path != "/metrics" {
+			return false
+		}
+		if _, ok := backends[r.RemoteAddr]; !ok {
+			backends[r.RemoteAddr] = len(backends) % 3
+		}
+		backend := backends[r.RemoteAddr]
+		fmt.Fprint(w, metricsText(backend, []string{"key-b", "key-b", "key-a"}[backend]))
+		return true
+	}
+	r := f.report()
+	wantWarning(t, r, "disagree on the key id")
+	if len(r.Servers) != 3 {
+		t.Errorf("saw %+v, want three servers", r.Servers)
+	}
+}
+
+func TestAdvertisedServers(t *testing.T) {
+	t.Parallel()
+	f, other := newFakeAPI(t, 1), newFakeAPI(t, 0)
+	other.documents["/metrics"] = metricsText(2, "key-b")
+	_, port, err := net.SplitHostPort(other.Listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	// A slice has one port, so both entries lead to the other server.
+	f.documents["/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes"] =
+		`{"ports":[{"port":` + port + `}],"endpoints":[{"addresses":["127.0.0.1"]},{"addresses":["127.0.0.1"]}]}`
+	if r := f.report(); len(r.Servers) != 2 || r.Servers[0].KeyIDHashes["aws"] != hashKeyID("key-b") {
+		t.Errorf("saw %+v, want the advertised servers", r.Servers)
+	}
+
+	other.change(func() {
+		other.intercept = func(http.ResponseWriter, *http.Request) bool {
+			t.Error("credentials went to an unverified address")
+			return false
+		}
+	})
+	f.configure(func(c *clientcmdapi.Config) {
+		c.Clusters["fake"] = &clientcmdapi.Cluster{Server: f.URL, InsecureSkipTLSVerify: true}
+	})
+	wantWarning(t, f.report(), "only 1 of 2")
+}
+
+func TestKeyMovesDuringRun(t *testing.T) {
+	t.Parallel()
+	for _, args := range [][]string{nil, {"--require-key-id=key-a"}} {
+		f := newFakeAPI(t, 2)
+		f.admit = func(*fakeSecret) { f.documents["/metrics"] = metricsText(1, "key-a", "key-b") }
+		r := f.report(args...)
+		wantWarning(t, r, "changed during the run")
+		wantTotal(t, r, args == nil, tally{Objects: 2, Rewritten: 2})
+	}
+}
+
+func TestMetricsHidden(t *testing.T) {
+	t.Parallel()
+	f := newFakeAPI(t, 1)
+	delete(f.documents, "/metrics")
+	wantTotal(t, f.report("--require-key-id=key-a"), false, tally{})
+	r := f.report()
+	wantTotal(t, r, true, tally{Objects: 1, Rewritten: 1})
+	wantWarning(t, r, "could not read the key id of any")
+}
+
+func TestRemovedProviderIsForgotten(t *testing.T) {
+	t.Parallel()
+	var s server
+	text := metricsText(1, "key-a") + statusMetric + `{key_id_hash="x",provider_name="removed"} 500` + "\n"
+	if err := s.readMetrics(strings.NewReader(text)); err != nil {
+		t.Fatal(err)
+	}
+	if want := map[string]string{"aws": hashKeyID("key-a")}; !maps.Equal(s.KeyIDHashes, want) {
+		t.Errorf("got %v, want %v", s.KeyIDHashes, want)
+	}
+}
+
+func FuzzMetrics(f *testing.F) {
+	f.Add(metricsText(1, "key-a", "key-b") + configMetric + `{hash="h"} 1`)
+	f.Fuzz(func(t *testing.T, text string) {
+		var s server
+		if s.readMetrics(strings.NewReader(text)) == nil && strings.ContainsAny(s.keyIDs(), "\n\x1b") {
+			t.Errorf("key ids %q hold control characters", s.keyIDs())
+		}
+	})
+}
