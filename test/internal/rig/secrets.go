@@ -86,8 +86,13 @@ func (s *APIServer) ListSecrets() (Secrets, error) {
 	if err != nil {
 		return nil, err
 	}
+	return ParseSecrets(body)
+}
+
+// ParseSecrets reads a SecretList in JSON.
+func ParseSecrets(body []byte) (Secrets, error) {
 	var list struct{ Items []object }
-	err = json.Unmarshal(body, &list)
+	err := json.Unmarshal(body, &list)
 	secrets := make(Secrets, len(list.Items))
 	for _, item := range list.Items {
 		name := strings.TrimPrefix(item.Metadata.Namespace+"/"+item.Metadata.Name, "default/")
