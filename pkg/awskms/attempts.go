@@ -154,7 +154,9 @@ func (k *call) settle(o outcome) bool {
 		return k.refused(o)
 	}
 	k.last = o.err
-	k.lastTrouble.Store(&trouble{o.err, time.Now()})
+	if !k.probe || !o.region.replica() {
+		k.lastTrouble.Store(&trouble{o.err, time.Now()})
+	}
 	if o.err.Class == fault.Throttled {
 		o.region.answered()
 		k.gate.narrow()
@@ -180,6 +182,7 @@ func (k *call) refused(o outcome) bool {
 		outage.Cause = "the home region did not answer, and at this replica " + o.err.Cause
 		outage.Fix = "restore the route to " + o.region.home + "; data under a single-Region key reads only there"
 		k.refusal = &outage
+		k.lastTrouble.Store(&trouble{&outage, time.Now()})
 	}
 	k.route = slices.DeleteFunc(slices.Clone(k.route), func(r *region) bool { return r.rank >= o.region.rank })
 	return len(k.route) == 0

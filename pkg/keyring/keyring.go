@@ -1,0 +1,127 @@
+// Package keyring is one socket's key: it encrypts and decrypts, probes KMS,
+// keeps the key's state and its v2 key id, and caches what KMS has allowed.
+package keyring
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/fault"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
+	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/awskms"
+	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
+)
+
+// KMS is what a Keyring needs of an awskms.Client.
+type KMS interface {
+	Encrypt(ctx context.Context, key string, plaintext []byte, encryptionContext map[string]string) (awskms.Result, error)
+	Decrypt(ctx context.Context, blob []byte, encryptionContext map[string]string) (awskms.Result, error)
+	Probe(ctx context.Context, encryptionContext map[string]string) (awskms.Result, error)
+	Recheck(ctx context.Context, blob []byte, encryptionContext map[string]string) error
+	Trouble(op string) error
+}
+
+// Recovery makes the recovery copy of a v2 seed.
+type Recovery interface {
+	// Digest names the recipients in the key id.
+	Digest() string
+	Annotations(seed []byte) (map[string][]byte, error)
+}
+
+// Options configure a Keyring. Only Key is required.
+type Options struct {
+	Key     string
+	Context map[string]string
+	// Format is that of new ciphertext. The default is direct.
+	Format ciphertext.Format
+	// CacheSize is how many direct-format results are kept.
+	CacheSize int
+	// HealthInterval is the longest time between probes. The default is 30 s.
+	HealthInterval time.Duration
+	// OutageGrace is how long after KMS's last success cached material serves.
+	OutageGrace      time.Duration
+	KeyIDSuffix      string
+	TrackKeyMaterial bool
+	// AllowedKeys, if any, are the only keys beside Key whose answers are used.
+	AllowedKeys []string
+	Recovery    Recovery
+
+	Logger     *slog.Logger
+	Registerer prometheus.Registerer
+}
+
+// Keyring is safe for concurrent use. It decrypts at once, and encrypts once
+// Run has seen that KMS will decrypt what it writes.
+type Keyring struct {
+	kms     KMS
+	opts    Options
+	name    keyname.Name
+	allowed []keyname.Name
+	log     *slog.Logger
+	metrics *metrics
+
+	store        *store
+	direct, keks *cache
+	flights      singleflight.Group
+	wake         chan struct{}
+
+	mu        sync.Mutex
+	health    health
+	adopted   *adoption
+	candidate identity      // the other key that the last scheduled probe met
+	probed    chan struct{} // closed when the next probe ends
+	others    map[string]bool
+}
+
+// New returns a Keyring. It does not call KMS.
+func New(kms KMS, opts Options) (*Keyring, error) {
+	opts.Format = cmp.Or(opts.Format, ciphertext.Direct)
+	opts.HealthInterval = cmp.Or(opts.HealthInterval, 30*time.Second)
+	k := &Keyring{
+		kms: kms, opts: opts, log: opts.Logger,
+		wake: make(chan struct{}, 1), probed: make(chan struct{}), others: make(map[string]bool),
+		health: health{state: Starting, logged: Starting},
+	}
+	if k.log == nil {
+		k.log = slog.New(slog.DiscardHandler)
+	}
+	var err error
+	if k.name, err = keyname.Parse(opts.Key); err != nil {
+		return nil, err
+	}
+	for _, key := range opts.AllowedKeys {
+		name, err := keyname.Parse(key)
+		if err != nil {
+			return nil, err
+		}
+		k.allowed = append(k.allowed, name)
+	}
+
+	k.adopted = &adoption{}
+	if !k.name.IsAlias() && !opts.TrackKeyMaterial {
+		k.adopted.keyID = k.keyID(identity{})
+	}
+	k.store = newStore(opts.OutageGrace)
+	k.direct = k.store.newCache(opts.CacheSize, opts.Context)
+	k.keks = k.store.newCache(maxKEKs, ciphertext.KEKContext(opts.Context))
+	k.metrics = newMetrics(k)
+	return k, nil
+}
+
+// writeContext is the encryption context of new blobs, and so of the probe.
+func (k *Keyring) writeContext() map[string]string {
+	if k.opts.Format == ciphertext.Envelope {
+		return k.keks.context
+	}
+	return k.direct.context
+}
+
+func (k *Keyring) badData(op string, err error, fix string) error {
+	return &fault.Error{Class: fault.BadData, Op: op, Key: k.opts.Key, Cause: err.Error(), Fix: fix}
+}
