@@ -64,6 +64,9 @@ func newParser() *parser {
 	return p
 }
 
+// Flags describes the daemon's flags. Only Parse gives them meaning.
+func Flags() *pflag.FlagSet { return newParser().flags }
+
 // Usage returns the text of --help.
 func Usage() string {
 	return `aws-encryption-provider serves Kubernetes' KMS v1 and v2 APIs, backed by AWS KMS.
@@ -72,7 +75,7 @@ Usage:
   aws-encryption-provider --key=KEY [--listen=SOCKET] [flags]
 
 Flags:
-` + newParser().flags.FlagUsages()
+` + Flags().FlagUsages()
 }
 
 func (p *parser) refuse(flag, cause, fix string) {

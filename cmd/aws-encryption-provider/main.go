@@ -1,0 +1,109 @@
+// Command aws-encryption-provider is a Kubernetes KMS plugin backed by AWS KMS.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"os/user"
+	"strconv"
+	"syscall"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/recovery"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/version"
+	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/keyring"
+)
+
+const (
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+func main() {
+	os.Exit(run())
+}
+
+func run() int {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	signal.Ignore(syscall.SIGPIPE) // a closed log must not end the plugin
+
+	s, problems := readSettings(os.Args[1:])
+	switch {
+	case s.Help:
+		fmt.Print(config.Usage())
+		return 0
+	case s.Version:
+		fmt.Println("aws-encryption-provider", version.String())
+		return 0
+	case len(problems) > 0:
+		fmt.Fprintln(os.Stderr, "aws-encryption-provider cannot start with this command line:")
+		for _, p := range problems {
+			fmt.Fprintln(os.Stderr, " ", p)
+		}
+		return exitUsage
+	}
+
+	level := slog.LevelInfo
+	if s.Debug {
+		level = slog.LevelDebug
+	}
+	log := slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	for _, w := range s.Warnings {
+		log.Warn("check this flag", "flag", w.Flag, "cause", w.Cause, "remedy", w.Fix)
+	}
+	if err := serve(ctx, s, log); err != nil {
+		log.Error("cannot serve", "error", err.Error())
+		return exitFailed
+	}
+	log.Info("stopped")
+	return 0
+}
+
+// settings are the command line, and what it names on this machine.
+type settings struct {
+	config.Config
+	gid      int
+	recovery keyring.Recovery
+}
+
+func readSettings(args []string) (settings, config.Problems) {
+	cfg, err := config.Parse(args)
+	problems, _ := errors.AsType[config.Problems](err)
+	s := settings{Config: cfg, gid: -1}
+
+	if cfg.SocketGroup != "" {
+		if s.gid, err = lookupGroup(cfg.SocketGroup); err != nil {
+			problems = append(problems, config.Problem{
+				Flag: "--socket-group", Cause: fmt.Sprintf("there is no group %q here", cfg.SocketGroup),
+				Fix: "give its number, since a container does not see the host's /etc/group",
+			})
+		}
+	}
+	if cfg.RecoveryRecipientsFile != "" {
+		recipients, err := recovery.Load(cfg.RecoveryRecipientsFile)
+		if err != nil {
+			problems = append(problems, config.Problem{
+				Flag: "--recovery-recipients-file", Cause: err.Error(), Fix: "give a file of public keys, as kmsctl keygen prints them",
+			})
+		} else {
+			s.recovery = recipients
+		}
+	}
+	return s, problems
+}
+
+func lookupGroup(group string) (int, error) {
+	if gid, err := strconv.ParseUint(group, 10, 31); err == nil {
+		return int(gid), nil
+	}
+	found, err := user.LookupGroup(group)
+	if err != nil {
+		return -1, err
+	}
+	return strconv.Atoi(found.Gid)
+}
