@@ -14,6 +14,7 @@ import (
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cli"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/demo"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/generate"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/inspect"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/keygen"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/migrate"
@@ -61,5 +62,6 @@ func root() *cobra.Command {
 	cmd.AddCommand(keygen.Command())
 	cmd.AddCommand(migrate.Command())
 	cmd.AddCommand(restore.Command())
+	cmd.AddCommand(generate.Command())
 	return cmd
 }
