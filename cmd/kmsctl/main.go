@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cli"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/demo"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/generate"
@@ -57,6 +58,7 @@ func root() *cobra.Command {
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
+	cmd.AddCommand(check.Command())
 	cmd.AddCommand(demo.Command())
 	cmd.AddCommand(inspect.Command())
 	cmd.AddCommand(keygen.Command())

@@ -1,0 +1,256 @@
+package check
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/netip"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/deployment"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/installer"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/yamlfile"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
+)
+
+// address is where something listens. An empty host is every address.
+type address struct {
+	host string
+	port int
+}
+
+func parseAddress(hostPort string) address {
+	host, port, _ := net.SplitHostPort(hostPort)
+	number, _ := strconv.Atoi(port)
+	return newAddress(host, number)
+}
+
+func newAddress(host string, port int) address {
+	if ip, err := netip.ParseAddr(host); err == nil && ip.IsUnspecified() {
+		host = ""
+	} else if host == "localhost" {
+		host = "127.0.0.1"
+	}
+	return address{host, port}
+}
+
+func (a address) overlaps(b address) bool {
+	return a.port == b.port && (a.host == "" || b.host == "" || a.host == b.host)
+}
+
+var probeKinds = []string{"startupProbe", "livenessProbe", "readinessProbe"}
+
+// target returns a probe's httpGet or tcpSocket, and its port: 0 for a name that no port has.
+func target(container yamlfile.Node, kind string) (action yamlfile.Node, port int) {
+	action = container.Get(kind, "httpGet").Or(container.Get(kind, "tcpSocket"))
+	port, isNumber := action.Get("port").Int()
+	if !isNumber {
+		port, _ = container.Get("ports").Find("name", action.Get("port").Text()).Get("containerPort").Int()
+	}
+	return action, port
+}
+
+func (c *checker) probes(p *deployment.Plugin) {
+	if p.Pod == nil || !p.Knows("health-port") {
+		return
+	}
+	serves, legacy := parseAddress(p.Config.HealthAddr), parseAddress(config.LegacyHealthAddr)
+	for _, kind := range probeKinds {
+		if grpc := p.Container.Get(kind, "grpc"); grpc.Exists() {
+			c.Add(finding.ProbePort, finding.Error, grpc.Pos(), kind+" uses gRPC, and the plugin's port speaks HTTP",
+				fmt.Sprintf("use httpGet: {path: %s, port: %d}", p.Config.LivezPath, serves.port))
+		}
+		action, port := target(p.Container, kind)
+		if !action.Exists() || c.sidecarServes(p, port) && port != serves.port {
+			continue
+		}
+		fail := func(field, cause, fix string) {
+			c.Add(finding.ProbePort, finding.Error, action.Get(field).Pos(), kind+" "+cause+", so it always fails", fix)
+		}
+		host := newAddress(action.Get("host").Text(), port).host
+		ip, _ := netip.ParseAddr(serves.host)
+		switch setPort := fmt.Sprintf("set the probe's port to %d", serves.port); {
+		case serves.port == 0:
+			fail("port", "has a fixed port, and with --health-port 0 the plugin picks any", "set --health-port=:"+strconv.Itoa(cmp.Or(port, 8083)))
+		case port == 0:
+			fail("port", fmt.Sprintf("names the port %q, which the container does not declare", action.Get("port").Text()), setPort)
+		case action.Get("port").IsText() && action.Get("port").Text() == strconv.Itoa(port):
+			fail("port", "has its port in quotes, which makes it a name", "remove the quotes")
+		case port != serves.port && (!p.Config.HealthAddrIsDefault || port != legacy.port):
+			fail("port", fmt.Sprintf("calls port %d, and the plugin serves health on %d", port, serves.port), setPort)
+		}
+		if ip.IsLoopback() && host != serves.host || ip.IsValid() && host != "" && host != serves.host {
+			fail("host", fmt.Sprintf("calls %s, and the plugin listens only on %s", cmp.Or(host, "the pod's IP"), serves.host),
+				"set the probe's host: "+serves.host)
+		}
+		if !p.Container.Get(kind, "httpGet").Exists() {
+			continue
+		}
+		if action.Get("scheme").Text() == "HTTPS" {
+			fail("scheme", "uses HTTPS, and the plugin's port speaks HTTP", "remove scheme")
+		}
+		route, _, _ := strings.Cut(path.Join("/", action.Get("path").Text()), "?")
+		switch {
+		case !p.Knows("healthz-path") || !p.Knows("livez-path"):
+		case route == path.Clean(p.Config.HealthzPath), route == path.Clean(p.Config.LivezPath), route == "/metrics":
+		case route != "/readyz":
+			fail("path", "asks for "+route+", which the plugin does not serve", "set the probe's path: "+p.Config.LivezPath)
+		case kind != "readinessProbe":
+			c.Add(finding.ProbePort, finding.Warning, action.Get("path").Pos(),
+				kind+" asks for /readyz, so the kubelet restarts the plugin during an outage of KMS", "set the probe's path: "+p.Config.LivezPath)
+		}
+	}
+}
+
+func (*checker) sidecarServes(p *deployment.Plugin, port int) bool {
+	return slices.ContainsFunc(p.Pod.Processes, func(other *deployment.Process) bool {
+		return other != p.Process && other.Container.Get("ports").Find("containerPort", strconv.Itoa(port)).Exists()
+	})
+}
+
+// controlPlanePorts are taken on every control-plane node.
+var controlPlanePorts = map[int]string{
+	22: "sshd", 10248: "the kubelet", 10249: "kube-proxy", 10250: "the kubelet", 10256: "kube-proxy",
+	10257: "kube-controller-manager", 10259: "kube-scheduler",
+}
+
+// listener is a port that a pod or a service takes on the host.
+type listener struct {
+	address
+	name    string
+	process *deployment.Process
+	source  deployment.Source
+}
+
+func (c *checker) ports() {
+	var ours []listener
+	byPort := map[int][]listener{}
+	isPlugin := map[*deployment.Process]bool{}
+	for _, p := range c.plugins {
+		isPlugin[p.Process] = true
+		if l := (listener{parseAddress(p.Config.HealthAddr), p.Name(), p.Process, p.Source}); p.Knows("health-port") && l.port != 0 {
+			ours, byPort[l.port] = append(ours, l), append(byPort[l.port], l)
+		}
+	}
+	for _, pod := range c.Pods {
+		for _, process := range pod.Processes {
+			if isPlugin[process] || pod.Source.Ignored() {
+				continue
+			}
+			for _, a := range hostPorts(process) {
+				byPort[a.port] = append(byPort[a.port], listener{a, "pod " + pod.ID(), process, pod.Source})
+			}
+		}
+	}
+	const fix = "give --health-port, and the probes, a port that is free on the node"
+	for _, l := range ours {
+		at := l.process.FlagPos("health-port", "")
+		onHost := l.process.Pod == nil || l.process.Pod.HostNetwork()
+		if owner, certain := c.portOwner(l.port); owner != "" && onHost {
+			c.Add(finding.PortClash, finding.ErrorIf(certain), at, fmt.Sprintf("the plugin's health port %d is also used by %s", l.port, owner), fix)
+			continue
+		}
+		if i := slices.IndexFunc(byPort[l.port], func(other listener) bool { return l.clashes(other, onHost) }); i >= 0 {
+			other := byPort[l.port][i]
+			c.Add(finding.PortClash, finding.ErrorIf(other.process.Pod == nil || other.process.Pod.Bare() || other.process.Pod == l.process.Pod), at,
+				fmt.Sprintf("the plugin's health port %d is also used by %s (%s)", l.port, other.name, other.process.Pos), fix)
+		}
+	}
+	for _, p := range c.plugins {
+		c.legacyPort(p, byPort)
+	}
+}
+
+func (l listener) clashes(other listener, onHost bool) bool {
+	if l.process == other.process || !l.overlaps(other.address) {
+		return false
+	}
+	if l.process.Pod != nil && l.process.Pod == other.process.Pod {
+		return true
+	}
+	// Two manifests of one name are copies, and only one of them runs.
+	return onHost && l.name != other.name && together(l.source, other.source)
+}
+
+// together reports whether two files are meant for the same node.
+func together(a, b deployment.Source) bool {
+	if a.File != nil && b.File != nil {
+		return a.File.Group == "" || b.File.Group == "" || a.File.Group == b.File.Group
+	}
+	return path.Dir(a.Path) == path.Dir(b.Path) && (a.Static || !deployment.IsBackup(a.Path) && !deployment.IsBackup(b.Path))
+}
+
+// legacyPort judges a probe that counts on the port that is only served if it is free.
+func (c *checker) legacyPort(p *deployment.Plugin, byPort map[int][]listener) {
+	legacy := parseAddress(config.LegacyHealthAddr).port
+	if p.Pod == nil || !p.Pod.HostNetwork() || !p.Config.HealthAddrIsDefault || p.Open {
+		return
+	}
+	owner, certain := c.portOwner(legacy)
+	for _, other := range byPort[legacy] {
+		if together(p.Source, other.source) {
+			owner, certain = other.name, true
+		}
+	}
+	for _, kind := range probeKinds {
+		if action, port := target(p.Container, kind); port == legacy && owner != "" {
+			c.Add(finding.PortClash, finding.ErrorIf(certain), action.Get("port").Pos(),
+				fmt.Sprintf("%s relies on the old default port %d, which is also used by %s", kind, legacy, owner),
+				"add --health-port="+config.DefaultHealthAddr+", and give the probe that port")
+		}
+	}
+}
+
+// hostPorts returns the TCP ports that a container shows to take on the host.
+func hostPorts(p *deployment.Process) []address {
+	var taken []address
+	for _, declared := range p.Container.Get("ports").Items() {
+		number := declared.Get("hostPort")
+		if p.Pod.HostNetwork() {
+			number = declared.Get("containerPort")
+		}
+		if port, ok := number.Int(); ok && cmp.Or(declared.Get("protocol").Text(), "TCP") == "TCP" {
+			taken = append(taken, newAddress(declared.Get("hostIP").Text(), port))
+		}
+	}
+	for _, kind := range probeKinds {
+		if action, port := target(p.Container, kind); port != 0 && p.Pod.HostNetwork() {
+			taken = append(taken, newAddress(action.Get("host").Text(), port))
+		}
+	}
+	return taken
+}
+
+// portOwner names what takes a port without a manifest among the files, and
+// says whether it always does.
+func (c *checker) portOwner(port int) (owner string, certain bool) {
+	if owner, taken := controlPlanePorts[port]; taken {
+		return owner, true
+	}
+	external := c.ClusterConfiguration().Get("etcd", "external").Exists()
+	if 2379 <= port && port <= 2381 && !external {
+		return "etcd", c.Installer != deployment.Direct
+	}
+	if c.APIServer != nil {
+		secure, _ := c.APIServer.Flag("secure-port")
+		insecure, _ := c.APIServer.Flag("insecure-port")
+		standard := "6443"
+		if c.Installer == deployment.Kops {
+			standard = "443"
+		}
+		if text := strconv.Itoa(port); text == cmp.Or(secure.Text, standard) || text == insecure.Text {
+			return "kube-apiserver", true
+		}
+	}
+	if c.Installer == deployment.Kops && installer.KopsPortTaken(port) {
+		if 2380 <= port && port <= 4006 {
+			return "kops's etcd or one of its controllers", true
+		}
+		return "some of kops's networks and add-ons", false
+	}
+	return "", false
+}

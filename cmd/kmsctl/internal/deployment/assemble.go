@@ -1,0 +1,212 @@
+package deployment
+
+import (
+	"cmp"
+	"path"
+	"slices"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/installer"
+)
+
+// assemble shares out what the files hold among the API servers that they
+// describe, by how near the files lie, so that one tree can hold many clusters.
+func (l *loader) assemble() []*Node {
+	l.settleStatic()
+	nodes := l.loose.nodes
+	near := l.neighbourhood(nodes)
+	plugins := index(near, l.loose.plugins, func(p *Plugin) Source { return p.Source })
+	configs := index(near, l.loose.configs, func(c *EncryptionConfig) Source { return c.Source })
+	pods := index(near, l.loose.pods, func(p *Pod) Source { return p.Source })
+	objects := index(near, l.loose.objects, func(o Object) Source { return o.Source })
+
+	usedPlugins, usedConfigs := map[*Plugin]bool{}, map[*EncryptionConfig]bool{}
+	for _, node := range nodes {
+		node.Objects = objects.all(node.Source)
+		embedded := l.finish(node)
+		node.Objects = append(node.Objects, embedded.objects...)
+		node.Pods = embedded.pods
+		if node.Plugins = append(node.Plugins, embedded.plugins...); len(node.Plugins) == 0 || node.Source.Static {
+			node.Plugins, node.Pods = append(node.Plugins, plugins.nearest(node.Source)...), append(node.Pods, pods.all(node.Source)...)
+		}
+		// kops takes the configuration from its secret store, not from an asset.
+		if node.Configs = embedded.configs; len(node.Configs) == 0 || node.Spec.Get("encryptionConfig").True() && len(configs.nearest(node.Source)) > 0 {
+			node.Configs = configs.nearest(node.Source)
+		}
+		node.Configs = inUse(node)
+		mark(usedPlugins, node.Plugins)
+		mark(usedConfigs, node.Configs)
+	}
+	return append(nodes, l.withoutAPIServer(
+		slices.DeleteFunc(slices.Clone(l.loose.plugins), func(p *Plugin) bool { return usedPlugins[p] }),
+		slices.DeleteFunc(slices.Clone(l.loose.configs), func(c *EncryptionConfig) bool { return usedConfigs[c] }),
+	)...)
+}
+
+func mark[T comparable](set map[T]bool, items []T) {
+	for _, item := range items {
+		set[item] = true
+	}
+}
+
+// finish settles the node's version, and reads the files that its installer writes.
+func (l *loader) finish(node *Node) parts {
+	if node.Installer == ClusterAPI && node.Kubernetes.IsZero() {
+		for _, cluster := range node.ObjectsOf("Cluster") {
+			if version, err := installer.ParseVersion(cluster.Get("spec", "topology", "version").Text()); err == nil {
+				node.Kubernetes = version
+			}
+		}
+	}
+	if given := l.options.Kubernetes; !given.IsZero() {
+		if !node.Kubernetes.IsZero() && node.Kubernetes.Short() != given.Short() {
+			l.report.Notef("%s: says Kubernetes %s, and was checked for %s", node.File(), node.Kubernetes.Short(), given.Short())
+		}
+		node.Kubernetes = given
+	}
+	switch node.Installer {
+	case Kops:
+		return l.finishKops(node)
+	case Kubeadm, ClusterAPI:
+		return l.finishKubeadm(node)
+	}
+	node.APIServer.MountsPos = node.APIServer.Pos
+	if mounts := node.APIServer.Container.Get("volumeMounts"); mounts.Exists() {
+		node.APIServer.MountsPos = mounts.Pos()
+	}
+	return parts{}
+}
+
+// inUse narrows several configurations to those that kube-apiserver's flag can mean.
+func inUse(node *Node) []*EncryptionConfig {
+	flag, _ := node.APIServer.ConfigFlag()
+	place, _, _ := node.APIServer.Mounts.Resolve(flag.Text)
+	wanted := cmp.Or(place.Path, flag.Text)
+	for _, matches := range []func(string) bool{
+		func(file string) bool { return file == wanted },
+		func(file string) bool { return path.Base(file) == path.Base(wanted) },
+		func(file string) bool { return !IsBackup(file) },
+	} {
+		found := slices.DeleteFunc(slices.Clone(node.Configs), func(c *EncryptionConfig) bool { return !matches(c.Source.Path) })
+		if len(found) > 0 {
+			return found
+		}
+	}
+	return node.Configs
+}
+
+// IsBackup reports whether a file's name is that of a copy that an editor or a person left.
+func IsBackup(file string) bool {
+	return !slices.Contains(append([]string{"", ".json", ".conf"}, yamlExtensions...), extension(file))
+}
+
+// withoutAPIServer makes a node for each folder of the files that no API server took.
+func (l *loader) withoutAPIServer(plugins []*Plugin, configs []*EncryptionConfig) []*Node {
+	var nodes []*Node
+	byDir := map[string]*Node{}
+	in := func(source Source) *Node {
+		if byDir[source.dir] == nil {
+			byDir[source.dir] = &Node{Kubernetes: l.options.Kubernetes, Source: source}
+			nodes = append(nodes, byDir[source.dir])
+		}
+		return byDir[source.dir]
+	}
+	for _, config := range configs {
+		node := in(config.Source)
+		node.Configs = append(node.Configs, config)
+	}
+	nearby, used := index(l.neighbourhood(nodes), plugins, func(p *Plugin) Source { return p.Source }), map[*Plugin]bool{}
+	for _, node := range nodes {
+		node.Plugins = nearby.nearest(node.Source)
+		mark(used, node.Plugins)
+	}
+	for _, plugin := range plugins {
+		if !used[plugin] {
+			node := in(plugin.Source)
+			node.Plugins = append(node.Plugins, plugin)
+		}
+	}
+	near := l.neighbourhood(nodes)
+	pods := index(near, l.loose.pods, func(p *Pod) Source { return p.Source })
+	objects := index(near, l.loose.objects, func(o Object) Source { return o.Source })
+	for _, node := range nodes {
+		node.Pods, node.Objects = pods.all(node.Source), objects.all(node.Source)
+	}
+	return nodes
+}
+
+// settleStatic takes back the guess that the kubelet reads a folder called
+// manifests, where that holds what is applied to a cluster.
+func (l *loader) settleStatic() {
+	applied := map[string]bool{}
+	for _, pod := range l.loose.pods {
+		applied[pod.Source.dir] = applied[pod.Source.dir] || !pod.Bare()
+	}
+	settle := func(s *Source) {
+		if applied[s.dir] && !s.OnNode() && l.options.Host == nil {
+			s.Static = false
+		}
+	}
+	for _, pod := range l.loose.pods {
+		settle(&pod.Source)
+	}
+	for _, plugin := range l.loose.plugins {
+		settle(&plugin.Source)
+	}
+}
+
+// neighbourhood is the set of folders that have a node at or below them.
+type neighbourhood map[string]bool
+
+func (l *loader) neighbourhood(nodes []*Node) neighbourhood {
+	near := neighbourhood{}
+	if l.options.Host != nil {
+		return near // all of it is one node
+	}
+	for _, node := range nodes {
+		for _, dir := range upwards(node.Source.dir) {
+			near[dir] = true
+		}
+	}
+	return near
+}
+
+// upwards returns a folder, each folder above it, and last "", which is above them all.
+func upwards(dir string) []string {
+	dirs := []string{dir}
+	for parent := path.Dir(dir); parent != dir; parent = path.Dir(dir) {
+		dir, dirs = parent, append(dirs, parent)
+	}
+	return append(dirs, "")
+}
+
+// shelf holds each item under the nearest folder above it that has a node below.
+type shelf[T any] map[string][]T
+
+func index[T any](near neighbourhood, items []T, source func(T) Source) shelf[T] {
+	s := shelf[T]{}
+	for _, item := range items {
+		dirs := upwards(source(item).dir)
+		home := dirs[slices.IndexFunc(dirs, func(dir string) bool { return near[dir] || dir == "" })]
+		s[home] = append(s[home], item)
+	}
+	return s
+}
+
+// nearest returns the items of the first folder, from the node's upwards, that has any.
+func (s shelf[T]) nearest(node Source) []T {
+	for _, dir := range upwards(node.dir) {
+		if len(s[dir]) > 0 {
+			return slices.Clip(s[dir])
+		}
+	}
+	return nil
+}
+
+// all returns the items of the node's folder and of those above it.
+func (s shelf[T]) all(node Source) []T {
+	var items []T
+	for _, dir := range upwards(node.dir) {
+		items = append(items, s[dir]...)
+	}
+	return items
+}
