@@ -7,6 +7,7 @@ package stored
 import (
 	"crypto/rand"
 	"fmt"
+	"io"
 	"sync"
 	"testing"
 
@@ -19,6 +20,7 @@ import (
 	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
 	"k8s.io/apiserver/pkg/storage/value"
 	"k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/klog/v2"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/test/internal/rig"
 )
@@ -86,7 +88,12 @@ func Read(t testing.TB, values map[string][]byte, provider rig.Provider) {
 	}
 }
 
-var enableKMSv1 = sync.OnceValue(func() error { return feature.DefaultMutableFeatureGate.Set("KMSv1=true") })
+var enableKMSv1 = sync.OnceValue(func() error {
+	// Each load would warn that v1 is deprecated. Errors are still printed.
+	klog.LogToStderr(false)
+	klog.SetOutput(io.Discard)
+	return feature.DefaultMutableFeatureGate.Set("KMSv1=true")
+})
 
 func load(t testing.TB, provider rig.Provider) value.Transformer {
 	t.Helper()
