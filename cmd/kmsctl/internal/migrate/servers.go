@@ -135,12 +135,14 @@ func (s surveyor) scrape(ctx context.Context, address string) (server, error) {
 	found := server{Address: address}
 	c, err := newClient(config)
 	if err == nil {
+		// Readiness comes first: it makes the server ask its plugins again, once
+		// their last answer is 20 s old.
+		found.Ready = c.ready(ctx)
 		err = c.once(ctx, request{path: "/metrics", read: found.readMetrics})
 	}
 	if err != nil {
 		return found, fmt.Errorf("%s/metrics: %w", address, err)
 	}
-	found.Ready = c.ready(ctx)
 	return found, nil
 }
 
