@@ -1,0 +1,95 @@
+//go:build e2e
+
+// Package runbooks_test runs kmsctl migrate, and the procedures of
+// docs/runbooks.md, on real API servers.
+package runbooks_test
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/kmsemu"
+	"github.com/aws-encryption-provider/aws-encryption-provider/test/internal/rig"
+)
+
+const region = "eu-west-1"
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func needFull(t *testing.T) {
+	t.Helper()
+	if !rig.Full() {
+		t.Skip("slow; set E2E_FULL=1 to run it")
+	}
+}
+
+func readDoc(t *testing.T, name string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(rig.Root(t), "docs", name))
+	must(t, err)
+	return string(text)
+}
+
+func wantText(t *testing.T, got, want string) {
+	t.Helper()
+	if !strings.Contains(got, want) {
+		t.Fatalf("no %q in:\n%s", want, got)
+	}
+}
+
+func kmsctl(t *testing.T, args ...string) rig.Command {
+	t.Helper()
+	return rig.Cmd(rig.Kmsctl(t), args...)
+}
+
+func wantExit(t *testing.T, result rig.Result, code int) rig.Result {
+	t.Helper()
+	if result.Code != code {
+		t.Fatalf("exit status %d, want %d\n%s%s", result.Code, code, result.Stdout, result.Stderr)
+	}
+	return result
+}
+
+type counts struct{ Objects, Rewritten, Unchanged, Concurrent, Deleted, Checked, Failed int }
+
+type migration struct {
+	Resources []counts
+	Failures  []struct{ Name, Error string }
+	Warnings  []string
+}
+
+// migrate runs kmsctl migrate, which must exit with code.
+func migrate(t *testing.T, code int, kubeconfig string, args ...string) migration {
+	t.Helper()
+	result := kmsctl(t, append([]string{"migrate", "--kubeconfig", kubeconfig, "-o", "json"}, args...)...).Run(t)
+	var m migration
+	must(t, json.Unmarshal([]byte(wantExit(t, result, code).Stdout), &m))
+	return m
+}
+
+func (m migration) want(t *testing.T, want counts) {
+	t.Helper()
+	if len(m.Resources) == 0 {
+		t.Fatal("the report has no resource")
+	}
+	for _, got := range m.Resources {
+		if got != want {
+			t.Fatalf("migrate counted %+v, want %+v; failures: %+v", got, want, m.Failures)
+		}
+	}
+}
+
+// inspect runs kmsctl inspect on the live etcd, which must exit with code.
+func inspect(t *testing.T, code int, etcd *rig.Etcd, kms *kmsemu.Server, args ...string) rig.Result {
+	t.Helper()
+	common := []string{"inspect", "--etcd-endpoints", etcd.URL, "--region", region, "--kms-endpoint", kms.URL()}
+	return wantExit(t, kmsctl(t, append(common, args...)...).Run(t), code)
+}
