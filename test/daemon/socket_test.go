@@ -1,0 +1,222 @@
+package daemon_test
+
+import (
+	"errors"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	kmsv1 "k8s.io/kms/apis/v1beta1"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/kmsemu"
+	"github.com/aws-encryption-provider/aws-encryption-provider/test/internal/rig"
+)
+
+func dial(socket string) error {
+	conn, err := net.Dial("unix", socket)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+func lstat(t *testing.T, path string) fs.FileInfo {
+	t.Helper()
+	info, err := os.Lstat(path)
+	must(t, err)
+	return info
+}
+
+func wantGone(t *testing.T, path string) {
+	t.Helper()
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("%s is there (%v)", path, err)
+	}
+}
+
+// at returns a daemon like d, not running, for another socket.
+func (d daemon) at(socket string) daemon {
+	options := d.PluginOptions
+	options.Socket = socket
+	return daemon{rig.NewPlugin(d.t, options), d.t, d.kms}
+}
+
+func TestSocketServesBeforeAWSAnswers(t *testing.T) {
+	t.Parallel()
+	d := prepare(t, "--role-arn="+role).at(filepath.Join(rig.TempDir(t), "missing", "folder", "kms.sock"))
+	d.kms.Inject(kmsemu.Fault{Action: kmsemu.AssumeRole, Hang: true})
+	d.Launch()
+	await(t, "a connection to AWS", func() bool { return d.kms.Connections() > 0 })
+	must(t, dial(d.Socket))
+	_, err := d.V1.Version(t.Context(), &kmsv1.VersionRequest{})
+	must(t, err)
+}
+
+func TestSocketIsPrivateFromTheFirstInstant(t *testing.T) {
+	t.Parallel()
+	d := prepare(t)
+	c := d.command("--key=KEY", "--listen=SOCKET", "--health-port=HEALTH", "--kms-endpoint=URL")
+	d.Command = rig.Cmd("/bin/sh", append([]string{"-c", `umask 0 && exec "$@"`, "sh", c.Path}, c.Args...)...)
+	d.Process.Start()
+	for d.Running() {
+		if info, err := os.Lstat(d.Socket); err == nil {
+			wantEqual(t, "mode", info.Mode(), fs.ModeSocket|0o600)
+			return
+		}
+		time.Sleep(100 * time.Microsecond)
+	}
+	t.Fatal("the daemon exited")
+}
+
+func TestSocketModeAndGroup(t *testing.T) {
+	t.Parallel()
+	group := os.Getgid()
+	if os.Getuid() == 0 {
+		group = 4242
+	}
+	d := start(t, "--socket-mode=0660", "--socket-group="+strconv.Itoa(group))
+	check := func() {
+		t.Helper()
+		info := lstat(t, d.Socket)
+		wantEqual(t, "mode", info.Mode(), fs.ModeSocket|0o660)
+		wantEqual(t, "group", int(info.Sys().(*syscall.Stat_t).Gid), group)
+	}
+	check()
+	must(t, os.Remove(d.Socket))
+	d.at(d.Socket).wantWorking()
+	check()
+}
+
+func TestDeadSocketIsReplaced(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	s := d.v2().write()
+	d.Kill()
+	wantEqual(t, "what a killed daemon leaves", lstat(t, d.Socket).Mode().Type(), fs.ModeSocket)
+	d.run().v2().read(s)
+}
+
+func TestLiveSocketIsLeftAlone(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	before := lstat(t, d.Socket)
+	d.at(d.Socket).wantRefusalToStart(d.Socket)
+
+	// A daemon that cannot have all its sockets leaves none behind.
+	greedy := prepare(t, "--key="+d.Key, "--listen="+d.Socket)
+	greedy.wantRefusalToStart(d.Socket)
+	wantGone(t, greedy.Socket)
+
+	if !os.SameFile(before, lstat(t, d.Socket)) {
+		t.Error("the socket was replaced")
+	}
+	d.at(d.Socket).wantWorking()
+}
+
+func TestOtherFilesAreLeftAlone(t *testing.T) {
+	t.Parallel()
+	for name, create := range map[string]func(string) error{
+		"file":   func(path string) error { return os.WriteFile(path, []byte("precious"), 0o600) },
+		"folder": func(path string) error { return os.Mkdir(path, 0o700) },
+		"pipe":   func(path string) error { return syscall.Mkfifo(path, 0o600) },
+		"link":   func(path string) error { return os.Symlink(path+".target", path) },
+	} {
+		d := prepare(t)
+		must(t, create(d.Socket))
+		before := lstat(t, d.Socket)
+		d.wantRefusalToStart(d.Socket)
+		if after := lstat(t, d.Socket); after.Mode() != before.Mode() || after.Size() != before.Size() {
+			t.Errorf("the %s was changed", name)
+		}
+	}
+}
+
+func TestDeletedSocketComesBack(t *testing.T) {
+	t.Parallel()
+	d := start(t)
+	for _, path := range []string{d.Socket, filepath.Dir(d.Socket)} {
+		must(t, os.RemoveAll(path))
+		rig.Within(t, 20*time.Second, "the socket", func() error { return dial(d.Socket) })
+		wantEqual(t, "mode", lstat(t, d.Socket).Mode(), fs.ModeSocket|0o600)
+		d.at(d.Socket).wantWorking()
+		d.wantWorking()
+	}
+	wantEqual(t, "exit status", d.Stop(), 0)
+	wantGone(t, d.Socket)
+}
+
+func TestExitRemovesOnlyItsOwnSocket(t *testing.T) {
+	t.Parallel()
+	old := start(t)
+	successor, err := net.Listen("unix", old.Socket+".new")
+	must(t, err)
+	defer successor.Close()
+	must(t, os.Rename(old.Socket+".new", old.Socket))
+	wantEqual(t, "exit status", old.Stop(), 0)
+	must(t, dial(old.Socket))
+}
+
+func TestSignalsEndIt(t *testing.T) {
+	t.Parallel()
+	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT} {
+		d := start(t)
+		d.Signal(signal)
+		wantEqual(t, "exit status after "+signal.String(), d.Wait(), 0)
+		wantGone(t, d.Socket)
+	}
+}
+
+// callInFlight starts a Decrypt that meets fault, and waits until it is at KMS.
+func (d daemon) callInFlight(fault kmsemu.Fault) <-chan error {
+	d.t.Helper()
+	s := d.v2().write()
+	d.kms.Inject(fault)
+	before, result := d.kms.Calls(kmsemu.Decrypt, ""), make(chan error, 1)
+	go func() { result <- d.v2().within(time.Hour).decrypt(s) }()
+	await(d.t, "the call to reach KMS", func() bool { return d.kms.Calls(kmsemu.Decrypt, "") > before })
+	return result
+}
+
+func TestSIGTERMFinishesCallsInFlight(t *testing.T) {
+	t.Parallel()
+	d := start(t, probeOnce)
+	result := d.callInFlight(kmsemu.Fault{Delay: 1500 * time.Millisecond})
+	wantEqual(t, "exit status", d.Stop(), 0)
+	must(t, <-result)
+}
+
+func TestSIGTERMDoesNotWaitForEver(t *testing.T) {
+	t.Parallel()
+	d := start(t, probeOnce)
+	d.callInFlight(kmsemu.Fault{Hang: true})
+	for network, addr := range map[string]string{"unix": d.Socket, "tcp": d.HealthAddr} {
+		silent, err := net.Dial(network, addr)
+		must(t, err)
+		defer silent.Close()
+	}
+	began := time.Now()
+	wantEqual(t, "exit status", d.Stop(), 0)
+	if took := time.Since(began); took > 30*time.Second {
+		t.Errorf("it took %v, and the kubelet kills a pod after 30s", took)
+	}
+}
+
+func TestBusyHealthPort(t *testing.T) {
+	t.Parallel()
+	d := prepare(t)
+	other, err := net.Listen("tcp", d.HealthAddr)
+	must(t, err)
+	defer other.Close()
+	d.Launch()
+	d.awaitLogged(d.HealthAddr, "in use")
+	d.wantWorking()
+	other.Close()
+	d.WaitProbe("/healthz", http.StatusOK)
+	wantEqual(t, "log lines about the busy port", len(d.logged("in use")), 1)
+}
