@@ -1,0 +1,23 @@
+# It counts on the image's entrypoint.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: aws-encryption-provider
+  namespace: kube-system
+spec:
+  hostNetwork: true
+  containers:
+  - name: plugin
+    image: IMAGE
+    args:
+    - --key=KEY
+    - --region=eu-west-1
+    - --listen=/var/run/kmsplugin/socket.sock
+    - --health-port=:8083
+    livenessProbe:
+      httpGet: {path: /healthz, port: 8083}
+    volumeMounts:
+    - {name: socket, mountPath: /var/run/kmsplugin}
+  volumes:
+  - name: socket
+    hostPath: {path: /var/run/kmsplugin, type: DirectoryOrCreate}
