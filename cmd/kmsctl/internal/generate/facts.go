@@ -33,7 +33,7 @@ func (p *plan) KMSv2() bool           { return p.Kubernetes.AtLeast(installer.KM
 func (p *plan) Seccomp() bool         { return p.Kubernetes.AtLeast(installer.SeccompField) }
 func (p *plan) PriorityClass() string { return installer.NodeCriticalClass }
 func (p *plan) Priority() int         { return installer.NodeCriticalPriority }
-func (p *plan) KubeadmGroup() string  { return installer.KubeadmAPIServerUser }
+func (p *plan) KubeadmUser() string   { return installer.KubeadmAPIServerUser }
 func (p *plan) SocketDir() string     { return path.Dir(p.Socket) }
 func (p *plan) ConfigPath() string    { return configDir + "/" + configFile }
 
@@ -102,11 +102,11 @@ func (p *plan) JoinPreflight() string {
 	return ""
 }
 
-// KopsRoles always has the present names, so that the files still arrive after
-// kops is upgraded. A release ignores a role that it does not know.
+// KopsRoles suits every kops that can run this Kubernetes, so that the files
+// still arrive after an upgrade. A release ignores a role that it does not know.
 func (p *plan) KopsRoles() []string {
 	roles := []string{installer.KopsRoleMaster, installer.KopsRoleControlPlane, installer.KopsRoleAPIServer}
-	if p.Kops.AtLeast(installer.KopsControlPlaneRole) {
+	if p.Kubernetes.AtLeast(installer.KopsControlPlaneRole) {
 		return roles[1:]
 	}
 	return roles

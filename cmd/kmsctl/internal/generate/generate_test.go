@@ -87,8 +87,8 @@ func TestKopsFollowsItsVersion(t *testing.T) {
 		{"1.17", "1.20", allRoles, "master", "master"},
 		{"1.17", "1.21", allRoles, "apiserver master", "apiserver master"},
 		{"1.25", "", allRoles, "apiserver master", "apiserver master"},
-		{"1.25", "1.26", newRoles, "apiserver master", "apiserver control-plane"},
-		{"1.34", "", newRoles, "apiserver master", "apiserver control-plane"},
+		{"1.25", "1.26", allRoles, "apiserver master", "apiserver control-plane"},
+		{"1.26", "", newRoles, "apiserver master", "apiserver control-plane"},
 	} {
 		for target, keys := range map[string]string{"kops": c.yamlKeys, "terraform": c.terraformKeys} {
 			o := generate(t, target, c.kubernetes, "--kops-version", c.kops)
@@ -148,7 +148,7 @@ func TestKubeadmFollowsItsVersion(t *testing.T) {
 func TestRootless(t *testing.T) {
 	for _, version := range []string{"v1beta1", "v1beta2"} {
 		o := generate(t, clusterAPI, "1.30", "--rootless", "--cluster-api-version", version)
-		wantText(t, o.file("control-plane.yaml"), "RootlessControlPlane: true", "groupadd --system --gid 583 kubeadm-kas",
+		wantText(t, o.file("control-plane.yaml"), "RootlessControlPlane: true", "- groupadd --system --gid 583 kubeadm-kas", "- useradd ",
 			"chgrp 583 /etc/kubernetes/kms/encryption-config.yaml", `permissions: "0640"`)
 		if daemon := o.daemon(); daemon.SocketGroup != "583" || daemon.SocketMode != 0o660 {
 			t.Errorf("the socket has group %q and mode %o", daemon.SocketGroup, daemon.SocketMode)
