@@ -1,0 +1,151 @@
+//go:build e2e
+
+package install
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/test/internal/rig"
+)
+
+const (
+	manifests      = "etc/kubernetes/manifests"
+	preflightError = "[ERROR DirAvailable--etc-kubernetes-manifests]"
+)
+
+// kubeadm runs in an empty network namespace, with root as its file system, so
+// it can neither reach nor change this machine.
+func kubeadm(t *testing.T, version, root, config string, args ...string) rig.Command {
+	t.Helper()
+	write(t, config, root, "kubeadm.yaml")
+	unshare := []string{"--net"}
+	if os.Getuid() != 0 {
+		unshare = append(unshare, "--map-root-user")
+	}
+	return rig.Cmd("unshare", slices.Concat(unshare, []string{rig.KubeTool(t, "kubeadm", version)}, args,
+		[]string{"--rootfs", root, "--config", "/kubeadm.yaml"})...)
+}
+
+// nodeFields are what a user's own InitConfiguration or JoinConfiguration adds.
+const nodeFields = "  name: node\n  criSocket: unix:///run/none.sock\n"
+
+func apiVersionLine(config string) string {
+	return regexp.MustCompile(`(?m)^apiVersion: .*\n`).FindString(config)
+}
+
+// initConfig completes the generated ClusterConfiguration.
+func initConfig(t *testing.T, dir string) string {
+	t.Helper()
+	cluster, _, _ := strings.Cut(read(t, dir, "kubeadm.yaml"), "---\n")
+	return cluster + "---\n" + apiVersionLine(cluster) +
+		"kind: InitConfiguration\nlocalAPIEndpoint: {advertiseAddress: 192.0.2.10}\nnodeRegistration:\n" + nodeFields
+}
+
+func renderAPIServer(t *testing.T, version, root, config string) corev1.PodSpec {
+	t.Helper()
+	result := kubeadm(t, version, root, config, "init", "phase", "control-plane", "apiserver").Run(t)
+	if result.Code != 0 || strings.Contains(result.Stderr, "unknown field") {
+		t.Fatalf("kubeadm objects: %+v", result)
+	}
+	return decode[corev1.Pod](t, read(t, root, manifests, "kube-apiserver.yaml")).Spec
+}
+
+func TestKubeadmRendersBothMounts(t *testing.T) {
+	eachRelease(t, []string{"1.17.5", "1.22.4"}, func(t *testing.T, version string) {
+		pod := renderAPIServer(t, version, t.TempDir(), initConfig(t, generate(t, "kubeadm", version)))
+		container := pod.Containers[0]
+		if !slices.Contains(container.Command, "--encryption-provider-config=/etc/kubernetes/kms/encryption-config.yaml") {
+			t.Errorf("no encryption flag in %q", container.Command)
+		}
+		onHost := map[string]string{}
+		for _, volume := range pod.Volumes {
+			onHost[volume.Name] = volume.HostPath.Path
+		}
+		for _, dir := range []string{"/etc/kubernetes/kms", "/var/run/kmsplugin"} {
+			if !slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool {
+				return m.MountPath == dir && onHost[m.Name] == dir && m.ReadOnly
+			}) {
+				t.Errorf("%s is not among %+v", dir, container.VolumeMounts)
+			}
+		}
+	})
+}
+
+func TestKubeadmJoinAcceptsTheManifest(t *testing.T) {
+	eachRelease(t, []string{"1.17.5", "1.22.4"}, func(t *testing.T, version string) {
+		dir, root := generate(t, "kubeadm", version), t.TempDir()
+		write(t, read(t, dir, "aws-encryption-provider.yaml"), root, manifests, "aws-encryption-provider.yaml")
+		// An empty root fails other checks, so kubeadm lists its errors and goes no further.
+		objects := func(join string) bool {
+			result := kubeadm(t, version, root, join+nodeFields+
+				"controlPlane: {localAPIEndpoint: {advertiseAddress: 192.0.2.11}}\n"+
+				"discovery: {bootstrapToken: {apiServerEndpoint: '127.0.0.1:6443', token: abcdef.0123456789abcdef, unsafeSkipCAVerification: true}}\n",
+				"join", "phase", "preflight").Run(t)
+			wantRefusal(t, result, "[ERROR ")
+			return strings.Contains(result.Stderr, preflightError)
+		}
+
+		cluster, join, hasJoin := strings.Cut(read(t, dir, "kubeadm.yaml"), "---\n")
+		if needed := objects(apiVersionLine(cluster) + "kind: JoinConfiguration\nnodeRegistration:\n"); needed != hasJoin {
+			t.Fatalf("kubeadm objects to the manifest: %v, but a JoinConfiguration was written: %v", needed, hasJoin)
+		}
+		if hasJoin && objects(join) {
+			t.Error("kubeadm still objects to the manifest")
+		}
+	})
+}
+
+func TestRootlessAPIServerIsInTheSocketsGroup(t *testing.T) {
+	if os.Getuid() != 0 {
+		t.Fatal("kubeadm gives files to other users here, so run this as root")
+	}
+	eachRelease(t, []string{"1.22.4"}, func(t *testing.T, version string) {
+		dir, root := generate(t, "kubeadm", version, "--rootless"), t.TempDir()
+		write(t, "root:x:0:0::/root:/bin/sh\n", root, "etc/passwd")
+		write(t, "root:x:0:\n", root, "etc/group")
+		for _, step := range regexp.MustCompile(`sudo (groupadd|useradd) (.*)`).FindAllStringSubmatch(read(t, dir, "STEPS.md"), -1) {
+			rig.Cmd("/usr/sbin/"+step[1], append([]string{"--prefix", root}, strings.Fields(step[2])...)...).Output(t)
+		}
+		// kubeadm hands these to kube-apiserver's user, without reading them.
+		for _, name := range []string{"sa.pub", "sa.key", "apiserver.key", "apiserver-kubelet-client.key", "front-proxy-client.key", "apiserver-etcd-client.key"} {
+			write(t, "", root, "etc/kubernetes/pki", name)
+		}
+
+		apiserver := renderAPIServer(t, version, root, initConfig(t, dir)).SecurityContext
+		plugin := decode[corev1.Pod](t, read(t, dir, "aws-encryption-provider.yaml")).Spec
+		if *apiserver.RunAsUser == 0 || !slices.Equal(plugin.SecurityContext.SupplementalGroups, []int64{*apiserver.RunAsGroup}) ||
+			!slices.Contains(plugin.Containers[0].Command, fmt.Sprint("--socket-group=", *apiserver.RunAsGroup)) {
+			t.Errorf("kube-apiserver runs as %v, and the plugin as %v with %q", apiserver, plugin.SecurityContext, plugin.Containers[0].Command)
+		}
+	})
+}
+
+func TestStepsNeverReplaceAFile(t *testing.T) {
+	dir, node := generate(t, "kubeadm", rig.Kubernetes), t.TempDir()
+	script := regexp.MustCompile(`(?s)    place\(\).*?\n\n`).FindString(read(t, dir, "STEPS.md"))
+	script = strings.NewReplacer("sudo ", "", " /etc/", " ./node/etc/", " root", ` "$(id -g)"`).Replace(script)
+	must(t, os.Symlink(node, filepath.Join(dir, "node")))
+	place := rig.Command{Path: "sh", Args: []string{"-c", script}, Dir: dir}
+
+	existing := write(t, "my providers", node, "etc/kubernetes/kms/encryption-config.yaml")
+	wantRefusal(t, place.Run(t), "exists and differs")
+	if _, err := os.Stat(filepath.Join(node, manifests)); err == nil || read(t, existing) != "my providers" {
+		t.Fatal("the steps went on, or replaced the file")
+	}
+
+	must(t, os.Remove(existing))
+	place.Output(t)
+	place.Output(t) // they may be run again
+	if read(t, existing) != read(t, dir, "encryption-config.yaml") ||
+		read(t, node, manifests, "aws-encryption-provider.yaml") != read(t, dir, "aws-encryption-provider.yaml") {
+		t.Error("the files did not arrive")
+	}
+}
