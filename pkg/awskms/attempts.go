@@ -72,6 +72,12 @@ func (c *Client) attempts(ctx context.Context, op operation, route []*region, pr
 		case <-ctx.Done():
 			return Result{}, k.timedOut()
 		case <-timer.C:
+			if k.free && !probe && len(k.running) == 0 {
+				c.gate.yield(ctx, op.arrived)
+			}
+			if ctx.Err() != nil {
+				return Result{}, k.timedOut()
+			}
 			timer.Reset(k.launch(ctx))
 		case o := <-k.outcomes:
 			if o.err != nil && ctx.Err() != nil {
@@ -161,6 +167,7 @@ func (k *call) settle(o outcome) bool {
 		o.region.answered()
 		k.gate.narrow()
 		k.free = true
+		k.failures++ // a longer pause than after an error
 		return false
 	}
 	o.region.failed()

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -132,7 +133,8 @@ func (c *Client) request(ctx context.Context, op operation) (Result, error) {
 	if err != nil {
 		return Result{}, c.describe(op, nil, err)
 	}
-	switch err := c.gate.enter(ctx); {
+	op.arrived = time.Now()
+	switch err := c.gate.enter(ctx, op.arrived); {
 	case errors.Is(err, errQueueFull):
 		return Result{}, c.describe(op, nil, &fault.Error{
 			Class: fault.Outage, Cause: "too many requests are waiting for KMS", Fix: "try again shortly",

@@ -21,6 +21,8 @@ type operation struct {
 	// anyKey marks a blob from outside, which may be under a key that has no
 	// replica. A replica's refusal of it says nothing about that key.
 	anyKey bool
+	// arrived is a request's place in the queue.
+	arrived time.Time
 }
 
 func (c *Client) encryption(name keyname.Name, plaintext []byte, ec map[string]string) operation {

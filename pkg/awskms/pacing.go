@@ -1,9 +1,10 @@
 package awskms
 
 import (
-	"container/list"
 	"context"
 	"errors"
+	"slices"
+	"sort"
 	"sync"
 	"time"
 )
@@ -24,47 +25,83 @@ var errQueueFull = errors.New("the queue is full")
 
 // gate bounds the requests that are at KMS, and admits them in order of
 // arrival. Its window halves at each throttle and grows by one at each
-// success. A request keeps its place through its retries, so under a quota
-// none is starved by newer ones.
+// success. A request stays ahead of newer ones through its retries, so under
+// a quota none is starved.
 type gate struct {
 	mu       sync.Mutex
 	window   int
 	narrowed time.Time
 	inside   int
-	waiting  list.List // of chan struct{}, closed on admission
+	waiting  []*waiter
+}
+
+type waiter struct {
+	arrived  time.Time
+	admitted chan struct{}
 }
 
 func newGate() *gate { return &gate{window: maxWindow} }
 
-func (g *gate) enter(ctx context.Context) error {
+// enter admits a request that arrived at arrived. After a nil error the caller
+// must leave.
+func (g *gate) enter(ctx context.Context, arrived time.Time) error {
 	g.mu.Lock()
-	if g.inside < g.window {
+	switch {
+	case g.inside < g.window:
 		g.inside++
 		g.mu.Unlock()
 		return nil
-	}
-	if g.waiting.Len() >= maxQueue {
+	case len(g.waiting) >= maxQueue:
 		g.mu.Unlock()
 		return errQueueFull
 	}
-	admitted := make(chan struct{})
-	place := g.waiting.PushBack(admitted)
+	w := g.queue(arrived)
 	g.mu.Unlock()
+	if !g.await(ctx, w) {
+		g.leave()
+		return ctx.Err()
+	}
+	return nil
+}
 
+// yield sends a request that is inside back to its place in the queue, if the
+// window has closed in on it. It returns with the request inside again.
+func (g *gate) yield(ctx context.Context, arrived time.Time) {
+	var w *waiter
+	g.change(func() {
+		if g.inside > g.window {
+			g.inside--
+			w = g.queue(arrived)
+		}
+	})
+	if w != nil {
+		g.await(ctx, w)
+	}
+}
+
+// queue adds a waiter behind all that arrived no later. The caller holds mu.
+func (g *gate) queue(arrived time.Time) *waiter {
+	w := &waiter{arrived, make(chan struct{})}
+	i := sort.Search(len(g.waiting), func(i int) bool { return g.waiting[i].arrived.After(arrived) })
+	g.waiting = slices.Insert(g.waiting, i, w)
+	return w
+}
+
+// await reports whether w was admitted before ctx ended. Either way it is then
+// counted as inside.
+func (g *gate) await(ctx context.Context, w *waiter) bool {
 	select {
-	case <-admitted:
-		return nil
+	case <-w.admitted:
+		return true
 	case <-ctx.Done():
 	}
 	g.change(func() {
-		select {
-		case <-admitted:
-			g.inside--
-		default:
-			g.waiting.Remove(place)
+		if i := slices.Index(g.waiting, w); i >= 0 {
+			g.waiting = slices.Delete(g.waiting, i, i+1)
+			g.inside++
 		}
 	})
-	return ctx.Err()
+	return false
 }
 
 func (g *gate) leave() { g.change(func() { g.inside-- }) }
@@ -82,9 +119,10 @@ func (g *gate) change(f func()) {
 	if g.window < maxWindow && time.Since(g.narrowed) > forgetThrottle {
 		g.window = maxWindow
 	}
-	for g.inside < g.window && g.waiting.Len() > 0 {
+	for g.inside < g.window && len(g.waiting) > 0 {
 		g.inside++
-		close(g.waiting.Remove(g.waiting.Front()).(chan struct{}))
+		close(g.waiting[0].admitted)
+		g.waiting = g.waiting[1:]
 	}
 }
 
