@@ -16,6 +16,8 @@ OFFLINE := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCE
 	AWS_ENDPOINT_URL=http://127.0.0.1:9
 
 NO_PEER := test -n "$$PEER_BINARY" || echo "NOT RUN: the swap with the incumbent; set PEER_BINARY to a build of it"
+NO_CRD  := test -n "$$KOPS_CRD" || ls ../shared/schemas/kops-*-cluster-crd.yaml >/dev/null 2>&1 || \
+	echo "NOT RUN: the kops spec against its CRD; set KOPS_CRD to that file"
 
 .PHONY: build daemon kmsctl install demo test lint e2e e2e-full e2e-node bench soak fuzz test-aws clean help
 
@@ -46,11 +48,13 @@ lint: ## Check formatting, then run go vet and golangci-lint
 e2e: ## Test against a real kube-apiserver, etcd, kubeadm and moto
 	$(OFFLINE) go test -tags e2e -count=1 -timeout 20m ./test/e2e/...
 	@$(NO_PEER)
+	@$(NO_CRD)
 	@echo "NOT RUN: older releases and the tests that wait minutes; see make e2e-full"
 
 e2e-full: ## The same, with older Kubernetes releases and the tests that wait minutes
 	$(OFFLINE) E2E_FULL=1 go test -tags e2e -count=1 -parallel 4 -timeout 60m ./test/e2e/...
 	@$(NO_PEER)
+	@$(NO_CRD)
 
 e2e-node: ## Run the image as a static pod under a real kubelet (root, Linux)
 	$(OFFLINE) go test -tags e2e -count=1 -timeout 30m -v ./test/node

@@ -53,6 +53,7 @@ func run() int {
 		level = slog.LevelDebug
 	}
 	log := slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	slog.SetDefault(log) // for what libraries write through package log
 	for _, w := range s.Warnings {
 		log.Warn("check this flag", "flag", w.Flag, "cause", w.Cause, "remedy", w.Fix)
 	}

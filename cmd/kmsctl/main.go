@@ -48,8 +48,12 @@ func run() int {
 
 func root() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:           "kmsctl",
-		Short:         "Install, check, migrate and recover aws-encryption-provider",
+		Use:   "kmsctl",
+		Short: "Install, check, migrate and recover aws-encryption-provider",
+		Example: `  kmsctl demo
+  kmsctl generate kubeadm --key KEY_ARN --image IMAGE --kubernetes-version 1.34 --out kms
+  kmsctl check /etc/kubernetes
+  kmsctl inspect --snapshot etcd.db`,
 		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,

@@ -42,7 +42,7 @@ func commands(cmd *cobra.Command) []*cobra.Command {
 func words(cmd *cobra.Command) []string { return strings.Fields(cmd.CommandPath())[1:] }
 
 func TestEveryCommandHasHelpWithExamples(t *testing.T) {
-	for _, cmd := range commands(root())[1:] {
+	for _, cmd := range commands(root()) {
 		help := output(t, append(words(cmd), "--help")...)
 		if cmd.Short == "" || !strings.Contains(cmd.Example, cmd.CommandPath()) || !strings.Contains(help, cmd.Example) {
 			t.Errorf("%s lacks a summary or an example:\n%s", cmd.CommandPath(), help)

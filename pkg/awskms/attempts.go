@@ -3,7 +3,7 @@ package awskms
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -15,9 +15,6 @@ const (
 	// it. The first is not cancelled, or a KMS that is merely slow would
 	// fail every call.
 	hedgeDelay = 700 * time.Millisecond
-
-	minPause = 10 * time.Millisecond
-	maxPause = 160 * time.Millisecond
 
 	// probeFailures is how many outages a probe meets before it says so,
 	// rather than use all its time.
@@ -72,9 +69,6 @@ func (c *Client) attempts(ctx context.Context, op operation, route []*region, pr
 		case <-ctx.Done():
 			return Result{}, k.timedOut()
 		case <-timer.C:
-			if k.free && !probe && len(k.running) == 0 {
-				c.gate.yield(ctx, op.arrived)
-			}
 			if ctx.Err() != nil {
 				return Result{}, k.timedOut()
 			}
@@ -84,8 +78,11 @@ func (c *Client) attempts(ctx context.Context, op operation, route []*region, pr
 				return Result{}, k.timedOut()
 			}
 			switch over := k.settle(o); {
+			case !over && k.free && !probe && len(k.running) == 0:
+				c.gate.yield(ctx, op.arrived)
+				timer.Reset(0)
 			case !over:
-				timer.Reset(k.pause())
+				timer.Reset(pause(k.failures))
 			case o.err != nil:
 				return Result{}, k.cause()
 			default:
@@ -116,16 +113,29 @@ func (k *call) launch(ctx context.Context) time.Duration {
 		}
 		k.running = append(k.running, running{r, time.Now()})
 		go func(op operation, outcomes chan<- outcome) {
-			res, err := op.try(ctx, r)
 			select {
-			case outcomes <- outcome{r, res, err}:
+			case outcomes <- k.attempt(ctx, op, r):
 			case <-ctx.Done():
 			}
 		}(k.op, k.outcomes)
 		return hedgeDelay
 	}
 	k.failures++
-	return k.pause()
+	return pause(k.failures)
+}
+
+// attempt runs op once. A panic in the SDK fails the attempt and spares the
+// process; its value is left out, since it could hold a key.
+func (c *Client) attempt(ctx context.Context, op operation, r *region) (o outcome) {
+	o.region = r
+	defer func() {
+		if recover() != nil {
+			c.panicked.Do(func() { c.log.Error("the AWS SDK panicked", "stack", string(debug.Stack())) })
+			o.err = c.describe(op, r, &fault.Error{Class: fault.Outage, Cause: "the AWS SDK panicked", Fix: "report it with the stack in the log"})
+		}
+	}()
+	o.res, o.err = op.try(ctx, r)
+	return o
 }
 
 // afford pays for an attempt in r. The first is free unless r is failing.
@@ -167,7 +177,6 @@ func (k *call) settle(o outcome) bool {
 		o.region.answered()
 		k.gate.narrow()
 		k.free = true
-		k.failures++ // a longer pause than after an error
 		return false
 	}
 	o.region.failed()
@@ -193,12 +202,6 @@ func (k *call) refused(o outcome) bool {
 	}
 	k.route = slices.DeleteFunc(slices.Clone(k.route), func(r *region) bool { return r.rank >= o.region.rank })
 	return len(k.route) == 0
-}
-
-// pause is the jittered wait after a failure.
-func (k *call) pause() time.Duration {
-	limit := min(minPause<<min(max(k.failures-1, 0), 8), maxPause)
-	return limit/2 + rand.N(limit/2)
 }
 
 // timedOut counts the attempts that hung against their regions.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -77,6 +78,7 @@ type Client struct {
 	// target is the key that answered the latest probe at home.
 	target      atomic.Pointer[keyname.Name]
 	lastTrouble atomic.Pointer[trouble]
+	panicked    sync.Once
 }
 
 // New returns a Client. Nothing touches the network until the first call.

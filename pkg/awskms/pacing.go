@@ -3,6 +3,7 @@ package awskms
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"sort"
 	"sync"
@@ -10,9 +11,12 @@ import (
 )
 
 const (
+	minPause = 10 * time.Millisecond
+	maxPause = 160 * time.Millisecond
+
 	maxWindow = 512
 	minWindow = 4
-	maxQueue  = 1024
+	maxQueue  = 512
 
 	forgetThrottle = 5 * time.Second
 
@@ -21,6 +25,12 @@ const (
 	tokensPerSecond = 50
 )
 
+// pause is the jittered wait after so many failures in a row.
+func pause(failures int) time.Duration {
+	limit := min(minPause<<min(max(failures-1, 0), 8), maxPause)
+	return limit/2 + rand.N(limit/2)
+}
+
 var errQueueFull = errors.New("the queue is full")
 
 // gate bounds the requests that are at KMS, and admits them in order of
@@ -28,11 +38,12 @@ var errQueueFull = errors.New("the queue is full")
 // success. A request stays ahead of newer ones through its retries, so under
 // a quota none is starved.
 type gate struct {
-	mu       sync.Mutex
-	window   int
-	narrowed time.Time
-	inside   int
-	waiting  []*waiter
+	mu        sync.Mutex
+	window    int
+	throttles int // since the last success
+	narrowed  time.Time
+	inside    int
+	waiting   []*waiter
 }
 
 type waiter struct {
@@ -64,19 +75,16 @@ func (g *gate) enter(ctx context.Context, arrived time.Time) error {
 	return nil
 }
 
-// yield sends a request that is inside back to its place in the queue, if the
-// window has closed in on it. It returns with the request inside again.
+// yield sends a throttled request back to its place in the queue, and rests
+// the slot that it had. If the request itself rested, newer ones would use up
+// the quota meanwhile. It returns with the request inside again.
 func (g *gate) yield(ctx context.Context, arrived time.Time) {
 	var w *waiter
 	g.change(func() {
-		if g.inside > g.window {
-			g.inside--
-			w = g.queue(arrived)
-		}
+		w = g.queue(arrived)
+		time.AfterFunc(pause(g.throttles+1), g.leave)
 	})
-	if w != nil {
-		g.await(ctx, w)
-	}
+	g.await(ctx, w)
 }
 
 // queue adds a waiter behind all that arrived no later. The caller holds mu.
@@ -105,10 +113,13 @@ func (g *gate) await(ctx context.Context, w *waiter) bool {
 }
 
 func (g *gate) leave() { g.change(func() { g.inside-- }) }
-func (g *gate) widen() { g.change(func() { g.window = min(g.window+1, maxWindow) }) }
+
+func (g *gate) widen() {
+	g.change(func() { g.window, g.throttles = min(g.window+1, maxWindow), 0 })
+}
 
 func (g *gate) narrow() {
-	g.change(func() { g.window, g.narrowed = max(g.window/2, minWindow), time.Now() })
+	g.change(func() { g.window, g.throttles, g.narrowed = max(g.window/2, minWindow), g.throttles+1, time.Now() })
 }
 
 // change applies f, and admits as many as then fit.

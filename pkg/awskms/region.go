@@ -92,6 +92,9 @@ func newRegions(cfg aws.Config, home string, opts Options) *regions {
 	// A second attempt must not share the first one's connection.
 	transport.Protocols = new(http.Protocols)
 	transport.Protocols.SetHTTP1(true)
+	if transport.TLSClientConfig != nil { // the SDK's already offers h2
+		transport.TLSClientConfig.NextProtos = []string{"http/1.1"}
+	}
 
 	rs := &regions{}
 	names := slices.DeleteFunc(slices.Clone(opts.ReplicaRegions), func(name string) bool { return name == home })
