@@ -82,7 +82,7 @@ func (g *gate) yield(ctx context.Context, arrived time.Time) {
 	var w *waiter
 	g.change(func() {
 		w = g.queue(arrived)
-		time.AfterFunc(pause(g.throttles+1), g.leave)
+		time.AfterFunc(pause(1+g.throttles/minWindow), g.leave) // longer with each round of the slots
 	})
 	g.await(ctx, w)
 }
