@@ -81,19 +81,21 @@ func (g group) cells() []string {
 
 func (r report) writeText(w io.Writer) error {
 	var b strings.Builder
-	var total, encrypted, copies, plainSecrets int
+	var total, encrypted, copies, plainSecrets, unparsed int
 	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "RESOURCE\tPROVIDER\tNAME\tFORMAT\tRECOVERY\tCOUNT\tKEY ID")
 	for _, g := range r.Groups {
 		fmt.Fprintln(table, strings.Join(g.cells(), "\t"))
 		total += g.Count
 		switch {
+		case g.Format == unknownFormat:
+			unparsed += g.Count
 		case g.Provider != stored.Identity:
 			encrypted += g.Count
 		case g.Resource == "secrets":
 			plainSecrets += g.Count
 		}
-		if g.Recovery {
+		if g.Recovery && g.Format != unknownFormat {
 			copies += g.Count
 		}
 	}
@@ -106,6 +108,9 @@ func (r report) writeText(w io.Writer) error {
 	warning := cli.Yellow.Paint(w, "Warning:")
 	if plainSecrets > 0 {
 		fmt.Fprintf(&b, "%s %s stored in plaintext.\n", warning, plural(plainSecrets, "Secret"))
+	}
+	if unparsed > 0 {
+		fmt.Fprintf(&b, "%s %s damaged or in an unknown format; a --require flag names some.\n", warning, plural(unparsed, "value"))
 	}
 	if r.Outside.Encrypted > 0 {
 		fmt.Fprintf(&b, "%s %s outside %s, left out of this table but not out of proofs; see --etcd-prefix.\n",

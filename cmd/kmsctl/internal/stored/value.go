@@ -8,7 +8,6 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
-	"regexp"
 
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apiserver/pkg/storage/value"
@@ -45,11 +44,10 @@ var prefixes = map[Provider]string{
 	Secretbox: "k8s:enc:secretbox:v1:",
 }
 
-// providerName is strict so that a damaged value is never printed as a name.
-var providerName = regexp.MustCompile(`^[^\p{C}\x{FFFD}]{1,253}$`)
-
-// minSealedSize is a GCM nonce, one byte and a tag; CBC needs more.
-const minSealedSize = 12 + 1 + 16
+const (
+	maxNameSize   = 1024
+	minSealedSize = 12 + 1 + 16 // a GCM nonce, one byte and a tag; CBC needs more
+)
 
 var errDamaged = errors.New("the stored value is truncated or damaged")
 
@@ -109,10 +107,14 @@ func cutName(provider Provider, data []byte) (name string, rest []byte, ok bool)
 		// A v1 name may hold colons. The length after it starts with a control byte.
 		end = bytes.IndexFunc(data, func(r rune) bool { return r < ' ' }) - 1
 	}
-	if end < 0 || data[end] != ':' || !providerName.Match(data[:end]) {
+	if end < 1 || end > maxNameSize || data[end] != ':' {
 		return "", nil, false
 	}
-	return string(data[:end]), data[end+1:], true
+	// A damaged value must not be printed as a name.
+	if name = string(data[:end]); Printable(name) != name {
+		return "", nil, false
+	}
+	return name, data[end+1:], true
 }
 
 func (v *Value) parseV1(data []byte) (err error) {

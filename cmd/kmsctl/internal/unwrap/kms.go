@@ -19,14 +19,13 @@ import (
 // Concurrency is how many KMS calls a caller should keep in flight.
 const Concurrency = 16
 
-const callTimeout = 10 * time.Second
-
 // KMS decrypts the plugin's ciphertexts. It is safe for concurrent use.
 type KMS struct {
 	options  awskms.Options
 	contexts []map[string]string
 	lastGood atomic.Int32 // the index of the context to try first
 	limiter  *rate.Limiter
+	timeout  time.Duration // of one call, with its retries
 	answers  cache[awskms.Result]
 
 	mu      sync.Mutex
@@ -54,6 +53,7 @@ func NewKMS(o Options) (*KMS, error) {
 		options:  o.aws,
 		contexts: contexts,
 		limiter:  rate.NewLimiter(rate.Limit(o.qps), 1+o.qps/50),
+		timeout:  10 * time.Second,
 		answers:  newCache[awskms.Result](),
 		regions:  map[string]*region{},
 	}, nil
@@ -144,7 +144,7 @@ func (k *KMS) decrypt(ctx context.Context, r *region, blob []byte, ec map[string
 	if err := k.limiter.Wait(ctx); err != nil {
 		return awskms.Result{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, k.timeout)
 	defer cancel()
 	before := r.verdicts.Load()
 	answer, err := r.client.Decrypt(ctx, blob, ec)

@@ -1,0 +1,142 @@
+// Package storagetest makes etcd files, and values as kube-apiserver stores
+// them, for tests that run neither program.
+package storagetest
+
+import (
+	"bytes"
+	"compress/gzip"
+	"crypto/sha256"
+	"encoding/binary"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
+)
+
+// DB is an etcd member's database in the making.
+type DB struct {
+	t        testing.TB
+	db       *bbolt.DB
+	tx       *bbolt.Tx
+	revision uint64
+}
+
+// NewDB returns a database that holds no keys.
+func NewDB(t testing.TB) *DB {
+	t.Helper()
+	db, err := bbolt.Open(filepath.Join(t.TempDir(), "db"), 0o600, &bbolt.Options{NoSync: true, NoFreelistSync: true, PageSize: 4096})
+	check(t, err)
+	d := &DB{t: t, db: db, revision: 1}
+	t.Cleanup(func() {
+		d.commit()
+		check(t, db.Close())
+	})
+	d.bucket("key")
+	return d
+}
+
+func (d *DB) bucket(name string) *bbolt.Bucket {
+	var err error
+	if d.tx == nil {
+		d.tx, err = d.db.Begin(true)
+		check(d.t, err)
+	}
+	b, err := d.tx.CreateBucketIfNotExists([]byte(name))
+	check(d.t, err)
+	b.FillPercent = 0.9 // as etcd has it
+	return b
+}
+
+func (d *DB) commit() {
+	if tx := d.tx; tx != nil {
+		d.tx = nil
+		check(d.t, tx.Commit())
+	}
+}
+
+func (d *DB) advance(by uint64) []byte {
+	if d.revision += by; d.revision%1000 == 0 {
+		d.commit()
+	}
+	return append(binary.BigEndian.AppendUint64(nil, d.revision), "_\x00\x00\x00\x00\x00\x00\x00\x00"...)
+}
+
+func (d *DB) record(revision []byte, kv *mvccpb.KeyValue) {
+	data, err := proto.Marshal(kv)
+	check(d.t, err)
+	check(d.t, d.bucket("key").Put(revision, data))
+}
+
+// Put stores a new revision of key.
+func (d *DB) Put(key string, value []byte) {
+	revision := d.advance(1)
+	d.record(revision, &mvccpb.KeyValue{Key: []byte(key), Value: value, ModRevision: int64(d.revision)})
+}
+
+// Delete stores a tombstone.
+func (d *DB) Delete(key string) {
+	d.record(append(d.advance(1), 't'), &mvccpb.KeyValue{Key: []byte(key)})
+}
+
+// Lose skips a revision, as if its record had been destroyed.
+func (d *DB) Lose() { d.advance(1) }
+
+// Bump does what 'etcdutl snapshot restore --bump-revision --mark-compacted' does.
+func (d *DB) Bump(by uint64) {
+	revision := d.advance(by)
+	check(d.t, d.bucket("key").Put(revision, []byte{}))
+	check(d.t, d.bucket("meta").Put([]byte("scheduledCompactRev"), revision))
+}
+
+// Path returns the database itself, which is still locked.
+func (d *DB) Path() string { return d.db.Path() }
+
+// Bytes returns the database as it stands, with no checksum.
+func (d *DB) Bytes() []byte {
+	d.commit()
+	var out bytes.Buffer
+	check(d.t, d.db.View(func(tx *bbolt.Tx) error {
+		out.Grow(int(tx.Size()) + sha256.Size)
+		_, err := tx.WriteTo(&out)
+		return err
+	}))
+	return out.Bytes()
+}
+
+// Snapshot saves the database as etcdctl would, and returns the path.
+func (d *DB) Snapshot() string { return File(d.t, WithChecksum(d.Bytes())) }
+
+// WithChecksum makes a snapshot of a database's bytes.
+func WithChecksum(db []byte) []byte {
+	sum := sha256.Sum256(db)
+	return append(db, sum[:]...)
+}
+
+// Gzip compresses data.
+func Gzip(t testing.TB, data []byte) []byte {
+	t.Helper()
+	var out bytes.Buffer
+	z := gzip.NewWriter(&out)
+	_, err := z.Write(data)
+	check(t, err)
+	check(t, z.Close())
+	return out.Bytes()
+}
+
+// File saves data in a new folder, and returns the path.
+func File(t testing.TB, data []byte) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "file")
+	check(t, os.WriteFile(path, data, 0o600))
+	return path
+}
+
+func check(t testing.TB, err error) {
+	if err != nil {
+		t.Helper()
+		t.Fatal(err)
+	}
+}
