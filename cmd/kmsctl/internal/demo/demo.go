@@ -53,6 +53,9 @@ settings are neither read nor changed.`,
 }
 
 func run(ctx context.Context, out io.Writer, keep bool) error {
+	if err := allowKMSv1(); err != nil {
+		return err
+	}
 	binary, err := findDaemon()
 	if err != nil {
 		return err

@@ -95,12 +95,14 @@ func read(ctx context.Context, config string, stored []byte) (string, error) {
 	return string(secret.Data["password"]), err
 }
 
-func load(ctx context.Context, config string) (value.Transformer, error) {
-	// The library would log that v1 is deprecated. Its failures come back as errors.
+// allowKMSv1 turns on the library's feature gate, and silences its log, which
+// would say that v1 is deprecated. Its failures come back as errors.
+func allowKMSv1() error {
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
-	if err := feature.DefaultMutableFeatureGate.SetFromMap(map[string]bool{string(features.KMSv1): true}); err != nil {
-		return nil, err
-	}
+	return feature.DefaultMutableFeatureGate.SetFromMap(map[string]bool{string(features.KMSv1): true})
+}
+
+func load(ctx context.Context, config string) (value.Transformer, error) {
 	loaded, err := encryptionconfig.LoadEncryptionConfig(ctx, config, false, "kmsctl-demo")
 	if err != nil {
 		return nil, err
