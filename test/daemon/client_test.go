@@ -1,5 +1,7 @@
 package daemon_test
 
+//lint:file-ignore SA1019 KMS v1 is deprecated, and still served.
+
 import (
 	"bytes"
 	"context"

@@ -91,7 +91,7 @@ func TestSecretsStayOutOfLogsMetricsAndErrors(t *testing.T) {
 				part := secret[:12]
 				for _, form := range []string{
 					string(part), hex.EncodeToString(part), base64.StdEncoding.EncodeToString(part),
-					strings.Trim(fmt.Sprint(part), "[]"), strings.Trim(fmt.Sprintf("%q", part), `"`),
+					strings.Trim(fmt.Sprintf("%d", part), "[]"), strings.Trim(fmt.Sprintf("%q", part), `"`),
 				} {
 					if strings.Contains(seen.String(), form) {
 						t.Errorf("a secret shows as %q", form)

@@ -1,5 +1,7 @@
 package daemon_test
 
+//lint:file-ignore SA1019 KMS v1 is deprecated, and still served.
+
 import (
 	"bytes"
 	"maps"
@@ -90,8 +92,8 @@ func TestEncryptionContext(t *testing.T) {
 		`[a=1,b=2]`:         {"a": "1", "b": "2"},
 		`a=b=c,empty=`:      {"a": "b=c", "empty": ""},
 		`"list=x,y",b=2`:    {"list": "x,y", "b": "2"},
-		` Name = Prod ,b=2`: {" Name ": " Prod ", "b": "2"},
-		`a=1, b=2 `:         {"a": "1", " b": "2 "},
+		` Name = Prod ,b=2`: {" Name ": " Prod ", "b": "2"}, //nolint:gocritic // The spaces are the point.
+		`a=1, b=2 `:         {"a": "1", " b": "2 "},         //nolint:gocritic // The spaces are the point.
 	} {
 		d := start(t, "--encryption-context="+flag)
 		for _, a := range d.apis() {
