@@ -15,15 +15,16 @@ import (
 type v1 struct {
 	api.UnimplementedKeyManagementServiceServer
 	keys             Keyring
+	build            string
 	encrypt, decrypt *method
 }
 
 func newV1(s *server) *v1 {
-	return &v1{keys: s.keys, encrypt: s.method("v1", fault.Encrypt), decrypt: s.method("v1", fault.Decrypt)}
+	return &v1{keys: s.keys, build: version.String(), encrypt: s.method("v1", fault.Encrypt), decrypt: s.method("v1", fault.Decrypt)}
 }
 
-func (*v1) Version(context.Context, *api.VersionRequest) (*api.VersionResponse, error) {
-	return &api.VersionResponse{Version: "v1beta1", RuntimeName: "AWSKMS", RuntimeVersion: version.String()}, nil
+func (v *v1) Version(context.Context, *api.VersionRequest) (*api.VersionResponse, error) {
+	return &api.VersionResponse{Version: "v1beta1", RuntimeName: "AWSKMS", RuntimeVersion: v.build}, nil
 }
 
 func (v *v1) Encrypt(ctx context.Context, req *api.EncryptRequest) (resp *api.EncryptResponse, err error) {
