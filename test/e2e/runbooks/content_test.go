@@ -100,7 +100,7 @@ func wantContentKept(t *testing.T, api *rig.APIServer, p rig.Provider, before st
 		wantStored(t, api.Etcd, prefixes[0], secrets)
 		wantStored(t, api.Etcd, prefixes[1], widgets)
 	}
-	readOddObjects(t, api)
+	readOddObjects(t, api) // waits until both are served
 	wantNoWrite(counts{Objects: 4, Checked: 4}, "--dry-run")
 	m, encrypted := migrate(t, 0, api.Kubeconfig, args...), 2
 	if api.Version != rig.Kubernetes {
@@ -124,6 +124,31 @@ func wantContentKept(t *testing.T, api *rig.APIServer, p rig.Provider, before st
 	if after != before {
 		short := strings.NewReplacer("eHh4", "")
 		t.Errorf("the objects changed from\n%s\nto\n%s", short.Replace(before), short.Replace(after))
+	}
+}
+
+// createOtherKinds makes objects with defaults, allocations or a time to live.
+func createOtherKinds(t *testing.T, api *rig.APIServer) {
+	const pod = `{"containers":[{"name":"a","image":"a","resources":{"limits":{"cpu":"0.5"}}}]}`
+	kubectl(t, api, `{"apiVersion":"v1","kind":"ServiceAccount","metadata":{"name":"default"}}
+{"apiVersion":"v1","kind":"Pod","metadata":{"name":"a"},"spec":`+pod+`}
+{"apiVersion":"v1","kind":"Service","metadata":{"name":"a"},"spec":{"type":"NodePort","ports":[{"port":80}]}}
+{"apiVersion":"v1","kind":"Event","metadata":{"name":"a"},"involvedObject":{"namespace":"odd"}}
+{"apiVersion":"v1","kind":"Node","metadata":{"name":"a"}}
+{"apiVersion":"v1","kind":"PersistentVolumeClaim","metadata":{"name":"a"},"spec":{"accessModes":["ReadWriteOnce"],"resources":{"requests":{"storage":"1Gi"}}}}
+{"apiVersion":"apps/v1","kind":"Deployment","metadata":{"name":"a"},"spec":{"selector":{"matchLabels":{"a":"b"}},"template":{"metadata":{"labels":{"a":"b"}},"spec":`+pod+`}}}`,
+		"create", "--namespace=odd", "--validate=false", "-f", "-")
+}
+
+// wantEverythingMoved migrates every resource, which a server that encrypts
+// them all must accept without changing any.
+func wantEverythingMoved(t *testing.T, api *rig.APIServer, p rig.Provider) {
+	migrate(t, 0, api.Kubeconfig, "--resources=*.*")
+	for key, value := range api.Etcd.List("/registry/") {
+		// The allocators' bitmaps are not objects of the API.
+		if !bytes.HasPrefix(value, []byte(p.Prefix())) && !strings.HasPrefix(key, "/registry/ranges/") {
+			t.Errorf("%s is stored as %.30q", key, value)
+		}
 	}
 }
 

@@ -40,7 +40,7 @@ func TestMigrate(t *testing.T) {
 	kms := rig.StartKMS(t)
 	p := rig.KMSv2("aws", rig.StartPlugin(t, rig.PluginOptions{Key: kms.CreateKey(region), Endpoint: kms.URL()}).Socket)
 	api := rig.StartAPIServer(t, rig.APIServerOptions{
-		Resources: []string{"secrets", "widgets.example.com"},
+		Resources: []string{"*.*"},
 		Users:     []rig.User{{Name: "operator"}},
 		Args:      []string{"--authorization-mode=RBAC"},
 	})
@@ -60,6 +60,7 @@ func TestMigrate(t *testing.T) {
 		scenes[c.namespace] = scene{api, c.namespace, api.Fill(c.namespace+"/s", 20)}
 	}
 	createOddObjects(t, api)
+	createOtherKinds(t, api)
 	before := readOddObjects(t, api)
 	api.Providers = []rig.Provider{p, rig.Identity()}
 	api.Restart()
@@ -70,6 +71,7 @@ func TestMigrate(t *testing.T) {
 		t.Log(c.namespace)
 		c.run(t, scenes[c.namespace])
 	}
+	wantEverythingMoved(t, api, p)
 }
 
 func otherWriters(t *testing.T, s scene) {

@@ -19,10 +19,15 @@ func TestFirstEncryption(t *testing.T) {
 	needFull(t)
 	t.Parallel()
 	c, kms := startCluster(t), v2("aws-v2")
-	backupHolds := func(value string) bool {
+	plaintextInBackup := func() (n int) {
 		snapshot, err := os.ReadFile(c.etcd.Snapshot())
 		must(t, err)
-		return bytes.Contains(snapshot, []byte(value))
+		for _, value := range c.secrets {
+			if bytes.Contains(snapshot, []byte(value)) {
+				n++
+			}
+		}
+		return n
 	}
 	c.follow("First encryption",
 		step{"Start the plugin", func() {
@@ -37,15 +42,13 @@ func TestFirstEncryption(t *testing.T) {
 		step{"Check etcd", func() { c.wantOnly(kms) }},
 		step{"Remove identity", func() { c.rollProviders(kms) }},
 		step{"Clear the plaintext from etcd's history", func() {
-			if !backupHolds(c.secrets["app-0"]) {
+			if plaintextInBackup() == 0 {
 				t.Fatal("etcd's history holds no plaintext, so this step proves nothing")
 			}
 			compact(t, c.etcd)
 			etcdctl(t, c.etcd, "defrag")
-			for name, value := range c.secrets {
-				if strings.HasSuffix(name, "0") && backupHolds(value) {
-					t.Fatalf("a new backup still holds the plaintext of %s", name)
-				}
+			if n := plaintextInBackup(); n > 0 {
+				t.Fatalf("a new backup still holds the plaintext of %d Secrets", n)
 			}
 		}},
 	)

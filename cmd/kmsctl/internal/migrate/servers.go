@@ -1,7 +1,10 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
+	"crypto/x509"
+	"errors"
 	"fmt"
 	"net"
 	"net/url"
@@ -112,18 +115,27 @@ func (s surveyor) endpoints(ctx context.Context) []string {
 	return urls
 }
 
-// scrape reads one server over a connection of its own, which a load balancer
-// may give to any of them.
+// scrape reads one server. Its certificate must have the name that clients use
+// or, if the user gave the address, that address.
 func (s surveyor) scrape(ctx context.Context, address string) (server, error) {
+	base, err := url.Parse(s.api.base)
+	if err != nil {
+		return server{}, err
+	}
+	found, err := s.scrapeAs(ctx, address, cmp.Or(s.config.ServerName, base.Hostname()))
+	if _, otherName := errors.AsType[x509.HostnameError](err); otherName && len(s.named) > 0 {
+		return s.scrapeAs(ctx, address, "")
+	}
+	return found, err
+}
+
+// scrapeAs makes a connection of its own, which a load balancer may give to any server.
+func (s surveyor) scrapeAs(ctx context.Context, address, serverName string) (server, error) {
 	ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
 	defer cancel()
 
 	config := rest.CopyConfig(s.config)
-	config.Host = address
-	if base, err := url.Parse(s.api.base); err == nil && config.ServerName == "" {
-		// Every server's certificate covers the name that clients use.
-		config.ServerName = base.Hostname()
-	}
+	config.Host, config.ServerName = address, serverName
 	// A dialer of its own also keeps client-go from sharing the transport.
 	config.Dial = func(dialCtx context.Context, network, addr string) (net.Conn, error) {
 		conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(dialCtx, network, addr)

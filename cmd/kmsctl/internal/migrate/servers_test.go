@@ -1,14 +1,17 @@
 package migrate
 
 import (
+	"crypto/tls"
 	"fmt"
 	"maps"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/cert"
 )
 
 func wantWarning(t *testing.T, r report, want string) {
@@ -114,6 +117,29 @@ func TestAdvertisedServers(t *testing.T) {
 		c.Clusters["fake"] = &clientcmdapi.Cluster{Server: f.URL, InsecureSkipTLSVerify: true}
 	})
 	wantWarning(t, f.report(), "only 1 of 2")
+}
+
+func TestServerWithOnlyItsOwnName(t *testing.T) {
+	t.Parallel()
+	certPEM, keyPEM, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	pair, err := tls.X509KeyPair(certPEM, keyPEM)
+	if err != nil {
+		t.Fatal(err)
+	}
+	f := newFakeAPI(t, 1)
+	other := httptest.NewUnstartedServer(f.Config.Handler)
+	other.TLS, other.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{pair}}, f.Config.ErrorLog
+	other.StartTLS()
+	t.Cleanup(other.Close)
+	f.configure(func(c *clientcmdapi.Config) {
+		cluster := c.Clusters["fake"]
+		cluster.TLSServerName = "example.com" // in httptest's certificate
+		cluster.CertificateAuthorityData = append(cluster.CertificateAuthorityData, certPEM...)
+	})
+	wantWarning(t, f.report("--servers", f.URL+","+other.URL), "")
 }
 
 func TestKeyMovesDuringRun(t *testing.T) {
