@@ -1,7 +1,5 @@
 package daemon_test
 
-//lint:file-ignore SA1019 KMS v1 is deprecated, and still served.
-
 import (
 	"bytes"
 	"context"
@@ -55,6 +53,7 @@ func (a api) within(timeout time.Duration) api {
 	return a
 }
 
+//nolint:staticcheck // KMS v1 is deprecated, and still served.
 func (a api) encrypt(plaintext []byte) (sealed, error) {
 	ctx, cancel := context.WithTimeout(a.t.Context(), a.timeout)
 	defer cancel()
@@ -67,6 +66,8 @@ func (a api) encrypt(plaintext []byte) (sealed, error) {
 }
 
 // decrypt fails if the answer is not s.plaintext.
+//
+//nolint:staticcheck // KMS v1 is deprecated, and still served.
 func (a api) decrypt(s sealed) error {
 	ctx, cancel := context.WithTimeout(a.t.Context(), a.timeout)
 	defer cancel()
@@ -136,7 +137,7 @@ func (a api) wantNoRead(s sealed, code codes.Code, texts ...string) {
 func (a api) wantFailure(what string, call func() error, code codes.Code, texts []string) {
 	a.t.Helper()
 	err := call()
-	for i := 0; i < 5 && status.Code(err) == codes.DeadlineExceeded; i++ {
+	for began := time.Now(); status.Code(err) == codes.DeadlineExceeded && time.Since(began) < patience; {
 		err = call()
 	}
 	wantCode(a.t, a.version+" "+what, err, code, texts...)

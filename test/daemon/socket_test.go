@@ -1,7 +1,5 @@
 package daemon_test
 
-//lint:file-ignore SA1019 KMS v1 is deprecated, and still served.
-
 import (
 	"errors"
 	"io/fs"
@@ -56,7 +54,7 @@ func TestSocketServesBeforeAWSAnswers(t *testing.T) {
 	d.Launch()
 	await(t, "a connection to AWS", func() bool { return d.kms.Connections() > 0 })
 	must(t, dial(d.Socket))
-	_, err := d.V1.Version(t.Context(), &kmsv1.VersionRequest{})
+	_, err := d.V1.Version(t.Context(), &kmsv1.VersionRequest{}) //nolint:staticcheck // KMS v1 is deprecated, and still served.
 	must(t, err)
 }
 

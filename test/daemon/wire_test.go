@@ -1,7 +1,5 @@
 package daemon_test
 
-//lint:file-ignore SA1019 KMS v1 is deprecated, and still served.
-
 import (
 	"bytes"
 	"maps"
@@ -14,6 +12,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/kmsemu"
 )
 
+//nolint:staticcheck // KMS v1 is deprecated, and still served.
 func TestVersionStrings(t *testing.T) {
 	t.Parallel()
 	d := start(t)
