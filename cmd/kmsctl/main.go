@@ -15,6 +15,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cli"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/demo"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/doctor"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/generate"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/inspect"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/keygen"
@@ -63,6 +64,7 @@ func root() *cobra.Command {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	cmd.AddCommand(check.Command())
+	cmd.AddCommand(doctor.Command())
 	cmd.AddCommand(demo.Command())
 	cmd.AddCommand(inspect.Command())
 	cmd.AddCommand(keygen.Command())

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -45,23 +46,24 @@ Exit status: 0 with no errors, 1 with some, 2 if a file could not be read.`,
 			}
 			var report finding.Report
 			loaded := deployment.Load(inputs, options, &report)
-			if len(loaded.Nodes) == 0 && loaded.Unread == 0 {
+			if len(loaded.Nodes) == 0 && len(loaded.Unread) == 0 {
 				return nothingToCheck(len(inputs), report.Notes)
 			}
 			Run(loaded, options, &report)
-			err = report.Print(cmd.OutOrStdout(), format)
-			for _, f := range report.Findings {
-				if f.ID == finding.Unreadable && loaded.Unread > 0 {
-					return fmt.Errorf("%s could not be read, so the check is incomplete; first %s:%d: %s",
-						finding.Plural(loaded.Unread, "file"), f.File, max(f.Line, 1), f.Message)
-				}
-			}
-			return err
+			return cmp.Or(Incomplete(loaded), report.Print(cmd.OutOrStdout(), format))
 		},
 	}
 	AddVersionFlags(cmd, &options)
 	format.AddFlag(cmd)
 	return cmd
+}
+
+// Incomplete returns an error if some file could not be read, so that there is no verdict.
+func Incomplete(loaded deployment.Result) error {
+	if len(loaded.Unread) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s could not be read, so the check is incomplete: %w", finding.Plural(len(loaded.Unread), "file"), loaded.Unread[0])
 }
 
 func nothingToCheck(files int, notes []string) error {

@@ -97,6 +97,7 @@ func (c *checker) probes(p *deployment.Plugin) {
 		switch {
 		case !p.Knows("healthz-path") || !p.Knows("livez-path"):
 		case route == path.Clean(p.Config.HealthzPath), route == path.Clean(p.Config.LivezPath), route == "/metrics":
+		case strings.HasSuffix(p.Config.HealthzPath, "/"), strings.HasSuffix(p.Config.LivezPath, "/"): // they serve all below them
 		case route != "/readyz":
 			fail("path", "asks for "+route+", which the plugin does not serve", "set the probe's path: "+p.Config.LivezPath)
 		case kind != "readinessProbe":

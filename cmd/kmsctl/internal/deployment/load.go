@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"path"
 	"path/filepath"
@@ -36,8 +37,8 @@ type Host interface {
 type Result struct {
 	Nodes []*Node
 	Pods  []*Pod // on disk, whichever node they belong to
-	// Unread counts the files that could not be read. Each has a finding.
-	Unread int
+	// Unread says why each file that could not be read was not. Each also has a finding.
+	Unread []error
 }
 
 // parts is what some files hold, before it is shared out among nodes.
@@ -53,7 +54,7 @@ type loader struct {
 	options  Options
 	report   *finding.Report
 	loose    parts
-	unread   int
+	unread   []error
 	template *regexp.Regexp // what is filled in later in the file being read
 }
 
@@ -104,7 +105,7 @@ func (l *loader) readFile(in Input, source Source) {
 			err = pathError.Err
 		}
 		if in.Named || !errors.Is(err, errNotAFile) && (source.Static || expected(in.Name, nil)) {
-			l.unread++
+			l.unread = append(l.unread, fmt.Errorf("%s: %w", in.Name, err))
 			l.report.Add(finding.Unreadable, finding.Error, yamlfile.Pos{File: in.Name}, "cannot read the file: "+err.Error(),
 				"run as a user who may read it, or move it away")
 		}
@@ -128,7 +129,7 @@ func (l *loader) readFile(in Input, source Source) {
 	case !in.Named && !broken.Limit && isTemplate(data):
 		l.report.Notef("%s: not checked: it is a template; check what it renders to", in.Name)
 	case expected(in.Name, data) || in.Named && (broken.Limit || isJSON || extension(in.Name) == ""):
-		l.unread++
+		l.unread = append(l.unread, broken)
 		l.reportBroken(broken)
 	default:
 		l.report.Notef("%s: not checked: it is not YAML or JSON", in.Name)

@@ -162,6 +162,15 @@ func (r *Report) Merge(other *Report) {
 	}
 }
 
+// Supersede is Merge, but if other has a verdict on id, that replaces the report's own.
+func (r *Report) Supersede(other *Report, id ID) {
+	about := func(f Finding) bool { return f.ID == id }
+	if slices.ContainsFunc(other.Findings, about) || slices.ContainsFunc(other.Passed, func(p Pass) bool { return p.ID == id }) {
+		r.Findings = slices.DeleteFunc(r.Findings, about)
+	}
+	r.Merge(other)
+}
+
 // Sort orders the findings by file and line.
 func (r *Report) Sort() {
 	slices.SortStableFunc(r.Findings, func(a, b Finding) int {
