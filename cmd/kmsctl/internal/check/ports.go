@@ -151,14 +151,12 @@ func (c *checker) ports() {
 	for _, l := range ours {
 		at := l.process.FlagPos("health-port", "")
 		onHost := l.process.Pod == nil || l.process.Pod.HostNetwork()
-		if owner, certain := c.portOwner(l.port); owner != "" && onHost {
-			c.Add(finding.PortClash, finding.ErrorIf(certain), at, fmt.Sprintf("the plugin's health port %d is also used by %s", l.port, owner), fix)
-			continue
-		}
 		if i := slices.IndexFunc(byPort[l.port], func(other listener) bool { return l.clashes(other, onHost) }); i >= 0 {
 			other := byPort[l.port][i]
 			c.Add(finding.PortClash, finding.ErrorIf(other.process.Pod == nil || other.process.Pod.Bare() || other.process.Pod == l.process.Pod), at,
 				fmt.Sprintf("the plugin's health port %d is also used by %s (%s)", l.port, other.name, other.process.Pos), fix)
+		} else if owner, certain := c.portOwner(l.port); owner != "" && onHost {
+			c.Add(finding.PortClash, finding.ErrorIf(certain), at, fmt.Sprintf("the plugin's health port %d is also used by %s", l.port, owner), fix)
 		}
 	}
 	for _, p := range c.plugins {

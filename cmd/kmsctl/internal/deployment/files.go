@@ -23,7 +23,8 @@ type Input struct {
 	// Static says that the kubelet reads its folder. It is also inferred from the folder's name.
 	Static bool
 
-	stdin io.Reader
+	// Content, if set, is read in place of a file.
+	Content io.Reader
 }
 
 // List returns the files at or below each path. The path - stands for stdin.
@@ -31,7 +32,7 @@ func List(paths []string, stdin io.Reader) ([]Input, error) {
 	var inputs []Input
 	for _, name := range paths {
 		if name == "-" {
-			inputs = append(inputs, Input{Name: "stdin", Named: true, stdin: stdin})
+			inputs = append(inputs, Input{Name: "stdin", Named: true, Content: stdin})
 			continue
 		}
 		info, err := os.Stat(name)
@@ -70,8 +71,8 @@ var errNotAFile = errors.New("not a regular file")
 
 // read returns the file, or as much of it as shows that it is too large.
 func (in Input) read() ([]byte, error) {
-	if in.stdin != nil {
-		return io.ReadAll(io.LimitReader(in.stdin, yamlfile.MaxSize+1))
+	if in.Content != nil {
+		return io.ReadAll(io.LimitReader(in.Content, yamlfile.MaxSize+1))
 	}
 	if in.Named {
 		return readCapped(in.Path)

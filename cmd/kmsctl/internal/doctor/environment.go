@@ -29,6 +29,10 @@ func (e environment) list() []string {
 	for name, value := range e {
 		list = append(list, name+"="+value)
 	}
+	// For a web identity or a profile's role, the SDK heeds only the variable for STS.
+	if endpoint := e["AWS_ENDPOINT_URL"]; endpoint != "" && e["AWS_ENDPOINT_URL_STS"] == "" {
+		list = append(list, "AWS_ENDPOINT_URL_STS="+endpoint)
+	}
 	return list
 }
 
@@ -81,7 +85,7 @@ func (t tree) environmentOf(p *deployment.Plugin, report *finding.Report) enviro
 		_, set := env[name]
 		redirects := strings.HasPrefix(name, "AWS_ENDPOINT_URL")
 		switch {
-		case set, redirects && env["AWS_ENDPOINT_URL"] != "" && p.Env["AWS_ENDPOINT_URL"] != "":
+		case set, redirects && p.Env["AWS_ENDPOINT_URL"] != "":
 		case fences.MatchString(name):
 			env[name] = own[name]
 			if redirects {

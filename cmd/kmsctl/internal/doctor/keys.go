@@ -60,7 +60,7 @@ func testIdentity(ctx context.Context, options awskms.Options, at yamlfile.Pos, 
 		side = "ahead of"
 	}
 	if skew < skewTolerated {
-		report.Passf(finding.ClockSkew, "the clock is within %s of AWS's", skewTolerated)
+		report.Passf(finding.ClockSkew, "the clock is within a minute of AWS's")
 		return
 	}
 	report.Add(finding.ClockSkew, finding.ErrorIf(skew >= skewRefused), yamlfile.Pos{},

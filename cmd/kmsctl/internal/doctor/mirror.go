@@ -8,7 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -18,14 +19,14 @@ import (
 )
 
 // cluster is the API that --kubeconfig names. It is nil without the flag.
-type cluster struct{ api coreclient.CoreV1Interface }
+type cluster struct{ api dynamic.Interface }
 
 func openCluster(kubeconfig string) (*cluster, error) {
 	settings, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
-	var api *coreclient.CoreV1Client
+	var api dynamic.Interface
 	if err == nil {
 		settings.WarningHandler, settings.QPS = rest.NoWarnings{}, -1
-		api, err = coreclient.NewForConfig(settings)
+		api, err = dynamic.NewForConfig(settings)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("--kubeconfig %s: %w; name one such as /etc/kubernetes/admin.conf", kubeconfig, err)
@@ -63,13 +64,13 @@ func (c *cluster) mirrors(ctx context.Context, pods []*deployment.Pod, report *f
 	}
 	var nodes []string
 	for _, label := range controlPlaneLabels {
-		list, err := c.api.Nodes().List(ctx, metav1.ListOptions{LabelSelector: label})
+		list, err := c.api.Resource(corev1.SchemeGroupVersion.WithResource("nodes")).List(ctx, metav1.ListOptions{LabelSelector: label})
 		if err != nil {
 			fail("list the nodes", err)
 			return
 		}
 		for _, node := range list.Items {
-			nodes = append(nodes, node.Name)
+			nodes = append(nodes, node.GetName())
 		}
 	}
 	if len(nodes) == 0 {
@@ -80,7 +81,7 @@ func (c *cluster) mirrors(ctx context.Context, pods []*deployment.Pod, report *f
 	for _, node := range slices.Compact(nodes) {
 		for _, pod := range pods {
 			name := pod.Name() + "-" + node
-			mirror, err := c.api.Pods(pod.Namespace()).Get(ctx, name, metav1.GetOptions{})
+			mirror, err := c.pod(ctx, pod.Namespace(), name)
 			switch {
 			case apierrors.IsNotFound(err):
 				report.Add(finding.MirrorPod, finding.Error, pod.Pos(), fmt.Sprintf("node %s has no mirror pod %s/%s", node, pod.Namespace(), name),
@@ -93,6 +94,15 @@ func (c *cluster) mirrors(ctx context.Context, pods []*deployment.Pod, report *f
 			}
 		}
 	}
+}
+
+func (c *cluster) pod(ctx context.Context, namespace, name string) (*corev1.Pod, error) {
+	object, err := c.api.Resource(corev1.SchemeGroupVersion.WithResource("pods")).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	pod := new(corev1.Pod)
+	return pod, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, pod)
 }
 
 func judgeMirror(mirror *corev1.Pod, node string, at yamlfile.Pos, report *finding.Report) {

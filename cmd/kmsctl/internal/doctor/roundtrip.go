@@ -73,13 +73,15 @@ func (s socket) roundTrip(ctx context.Context, version string, report *finding.R
 	what := fmt.Sprintf("a KMS %s round trip through %s", version, s.path)
 	if err != nil {
 		cause, fix := brief(status.Convert(err).Message()), "see what the tests of the key say, and "+seeLogs
+		matters := true
 		switch status.Code(err) {
 		case codes.Unimplemented:
+			matters = used >= 0 || len(s.providers) == 0
 			cause, fix = "the plugin does not speak it", "switch to this project's image, which serves both versions"
 		case codes.DeadlineExceeded:
 			cause = "no answer in time: " + cause
 		}
-		report.Add(finding.RoundTrip, finding.ErrorIf(used >= 0 || len(s.providers) == 0), s.pos, what+" fails: "+cause, fix)
+		report.Add(finding.RoundTrip, finding.ErrorIf(matters), s.pos, what+" fails: "+cause, fix)
 		return
 	}
 	report.Passf(finding.RoundTrip, "%s works%s", what, detail)

@@ -2,6 +2,7 @@ package yamlfile
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -126,6 +127,7 @@ func measure(at origin, n *yaml.Node, depth int, budget *int) error {
 
 var (
 	libraryError  = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+	looksLikeJSON = regexp.MustCompile(`^\s*\{\s*"`)
 	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced$`)
 )
 
@@ -144,6 +146,12 @@ func syntaxError(at origin, data []byte, err error) *Error {
 		line = lineAt(data, bytes.IndexFunc(data, func(r rune) bool {
 			return r == utf8.RuneError || r < ' ' && r != '\n' && r != '\t' || 0x7f <= r && r < 0xa0
 		}))
+	case looksLikeJSON.Match(data):
+		cause = "a comma, quote or bracket is missing or out of place"
+		if bad, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok {
+			line = lineAt(data, int(bad.Offset)-1)
+		}
+		return &Error{Pos: at.pos(max(line, 1)), Cause: "not valid JSON: " + cause}
 	default:
 		line = firstBadLine(data, max(line, 1), err)
 	}
