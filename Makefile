@@ -13,7 +13,7 @@ GOTEST := $(if $(RACE),CGO_ENABLED=1 go test -race,go test)
 
 # Nothing but test-aws may find a real AWS account.
 OFFLINE := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test \
-	AWS_ENDPOINT_URL=http://127.0.0.1:9
+	AWS_ENDPOINT_URL=http://127.0.0.1:9 AWS_ENDPOINT_URL_STS=http://127.0.0.1:9
 
 NO_PEER := test -n "$$PEER_BINARY" || echo "NOT RUN: the swap with the incumbent; set PEER_BINARY to a build of it"
 NO_CRD  := test -n "$$KOPS_CRD" || ls ../shared/schemas/kops-*-cluster-crd.yaml >/dev/null 2>&1 || \

@@ -99,7 +99,7 @@ func keyLog(log *slog.Logger, key config.Key) *slog.Logger {
 
 func (s settings) keyring(key config.Key, log *slog.Logger, reg prometheus.Registerer) keyring.Options {
 	opts := keyring.Options{
-		Key: key.Name.String(), Context: key.Context, Format: s.Format, CacheSize: s.CacheSize,
+		Key: key.Name.String(), Context: key.Context, FormerContext: key.FormerContext, Format: s.Format, CacheSize: s.CacheSize,
 		HealthInterval: s.HealthInterval, OutageGrace: s.OutageGrace,
 		KeyIDSuffix: s.KeyIDSuffix, TrackKeyMaterial: s.TrackKeyMaterial, Recovery: s.recovery,
 		Logger: log, Registerer: reg,

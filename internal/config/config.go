@@ -25,6 +25,9 @@ type Key struct {
 	Name    keyname.Name
 	Socket  string
 	Context map[string]string
+	// FormerContext is every --encryption-context of a lone key, merged, as the
+	// incumbent had it before November 2024. It is nil if there is just one.
+	FormerContext map[string]string
 }
 
 // Config is a command line, understood.

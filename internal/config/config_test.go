@@ -73,6 +73,14 @@ func TestContextsPairByPosition(t *testing.T) {
 	}
 }
 
+func TestAContextThatTheIncumbentIgnoresIsNotGuessedAt(t *testing.T) {
+	for _, args := range [][]string{{" --encryption-context=a=b"}, {`"--encryption-context=a=b"`}, {"--", "--encryption-context=a=b"}} {
+		if _, err := Parse(append([]string{"--key=" + arn}, args...)); err == nil || !strings.Contains(err.Error(), "ignores it") {
+			t.Errorf("%q: got %v", args, err)
+		}
+	}
+}
+
 func TestEachMistakeIsOneProblem(t *testing.T) {
 	for _, arg := range []string{
 		"--listen=/a,/b", "--listen=tcp://localhost:1", "--listen=/run/", "--listen=/" + strings.Repeat("a", 107), "--listen=<SOCKET>",
@@ -108,7 +116,7 @@ func TestWhatTheIncumbentAcceptsOnlyWarns(t *testing.T) {
 	cfg := mustParse(t, "--key="+arn, "--region=us-east-1", "--health-kms-version=v3", "--qps-limit=10", "--burst-limit=2",
 		"--encryption-context=a=b", "--encryption-context=c=d", "--listen=@abstract")
 	want := []string{"--encryption-context", "--health-kms-version", "--listen", "--qps-limit", "--region"}
-	if got := flagsOf(cfg.Warnings); !slices.Equal(got, want) || cfg.RetryTokens != 60 || len(cfg.Keys[0].Context) != 1 {
+	if got := flagsOf(cfg.Warnings); !slices.Equal(got, want) || cfg.RetryTokens != 60 || len(cfg.Keys[0].Context) != 1 || len(cfg.Keys[0].FormerContext) != 2 {
 		t.Errorf("got %+v", cfg)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path"
 	"slices"
 	"strconv"
@@ -32,8 +33,8 @@ func (p *parser) readKeys() {
 			"give one socket for each key, in the same order")
 	}
 	if len(keys) > 0 && len(p.contexts) > len(keys) {
-		p.warn("encryption-context", "it is given more often than --key, and the rest are ignored",
-			"remove them; merging them into the first would make stored data unreadable")
+		p.warn("encryption-context", "it is given more often than --key, and new data goes under the first alone",
+			"leave them if data is stored: builds of kubernetes-sigs/aws-encryption-provider before November 2024 merged them, and that data still reads")
 	}
 
 	all := make([]Key, max(len(keys), len(sockets), len(p.contexts)))
@@ -54,6 +55,13 @@ func (p *parser) readKeys() {
 	}
 	for i, text := range p.contexts {
 		all[i].Context = p.readContext(text)
+	}
+	if len(keys) == 1 && len(p.contexts) > 1 {
+		merged := make(map[string]string)
+		for _, key := range all {
+			maps.Copy(merged, key.Context)
+		}
+		all[0].FormerContext = merged
 	}
 	p.Keys = all[:len(keys)]
 }

@@ -13,20 +13,22 @@ import (
 // which stops at the first mistake and refuses the one-dash spelling that
 // running manifests use.
 func (p *parser) scan(args []string) {
+	ended := false // by "--"
 	for i := 0; i < len(args); i++ {
 		arg := strings.TrimLeftFunc(args[i], isBlank)
 		if bare := tidy(arg); strings.HasPrefix(bare, "-") && !strings.HasPrefix(arg, "-") {
 			arg = bare // the whole argument kept its quotes
 		}
 		if !strings.HasPrefix(arg, "-") {
-			p.stray(tidy(arg), i == 0)
+			p.stray(tidy(arg), i == 0 || args[i-1] == "--")
 			continue
 		}
 		name, value, hasValue := cutFlag(arg)
 		if name == "" && !hasValue {
+			ended = ended || arg == "--"
 			continue
 		}
-		flag := p.lookup(name)
+		flag, ignoredThere := p.lookup(name), ended || !strings.HasPrefix(args[i], "-")
 		nextIsValue := !hasValue && i+1 < len(args) && !p.isFlag(args[i+1])
 		switch {
 		case flag == nil:
@@ -44,6 +46,10 @@ func (p *parser) scan(args []string) {
 		default:
 			p.refuse(flag.Name, "the value is missing", "write --"+flag.Name+"=VALUE")
 			continue
+		}
+		if flag.Name == "encryption-context" && ignoredThere {
+			p.refuse(flag.Name, "kubernetes-sigs/aws-encryption-provider ignores it after a blank, a quote or \"--\", so stored data may have no context",
+				"remove it if that plugin wrote your data, and otherwise write it plainly")
 		}
 		p.set(flag, value)
 	}

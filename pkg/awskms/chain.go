@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -25,25 +26,23 @@ import (
 
 // chain finds the region and credentials, as the SDK does by default. Each
 // load builds the SDK's configuration anew, because the SDK reads its files
-// only once. Only the source's goroutine uses it.
+// only once.
 type chain struct {
 	opts Options
 	key  keyname.Name
 
+	mu      sync.Mutex // held while the two below are set
 	regions *regions
 	// stsRegions are tried in turn while loads fail, so that credentials
 	// outlive the loss of the home region.
 	stsRegions []string
-	failures   int
 }
 
-func (c *chain) load(ctx context.Context) (*held, error) {
-	if c.regions == nil {
-		if err := c.locate(ctx); err != nil {
-			return nil, err
-		}
+func (c *chain) load(ctx context.Context, failures int) (*held, error) {
+	if err := c.locate(ctx); err != nil {
+		return nil, err
 	}
-	cfg, err := c.configure(ctx, c.stsRegions[c.failures%len(c.stsRegions)])
+	cfg, err := c.configure(ctx, c.stsRegions[failures%len(c.stsRegions)])
 	if err != nil {
 		return nil, err
 	}
@@ -59,18 +58,21 @@ func (c *chain) load(ctx context.Context) (*held, error) {
 	}
 	credentials, err := provider.Retrieve(ctx)
 	if err != nil {
-		c.failures++
 		return nil, &fault.Error{
 			Class: fault.Outage, Cause: "no AWS credentials: " + credentialsCause(err),
 			Fix: "give this node an instance role, or set --profile, --role-arn or the AWS_* variables",
 		}
 	}
-	c.failures = 0
 	return &held{credentials: credentials, config: cfg, regions: c.regions}, nil
 }
 
 // locate settles the home region, once.
 func (c *chain) locate(ctx context.Context) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.regions != nil {
+		return nil
+	}
 	cfg, err := c.configure(ctx, c.opts.Region)
 	if err != nil {
 		return err
@@ -99,7 +101,7 @@ func (c *chain) locate(ctx context.Context) error {
 func (c *chain) configure(ctx context.Context, region string) (aws.Config, error) {
 	// The SDK's credential cache strips the deadline from ctx, so the client
 	// needs one of its own. It serves one load, and keeps no connection.
-	client := awshttp.NewBuildableClient().WithTimeout(loadTimeout).
+	client := awshttp.NewBuildableClient().WithTimeout(loadLimit).
 		WithTransportOptions(func(t *http.Transport) { t.DisableKeepAlives = true })
 	cfg, err := config.LoadDefaultConfig(ctx,
 		config.WithRegion(region),

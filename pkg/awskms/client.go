@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/fault"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
@@ -79,6 +80,7 @@ type Client struct {
 	target      atomic.Pointer[keyname.Name]
 	lastTrouble atomic.Pointer[trouble]
 	panicked    sync.Once
+	strayAlias  rate.Sometimes
 }
 
 // New returns a Client. Nothing touches the network until the first call.
@@ -93,6 +95,7 @@ func New(opts Options) (*Client, error) {
 	if c.log == nil {
 		c.log = slog.New(slog.DiscardHandler)
 	}
+	c.strayAlias.Interval = time.Hour
 	c.metrics = newMetrics(opts.Registerer)
 	c.life, c.stop = context.WithCancel(context.Background())
 	chain := &chain{opts: opts, key: c.key}

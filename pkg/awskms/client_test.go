@@ -200,3 +200,14 @@ func TestACredentialProcessIsNeverQuoted(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestASlowHomeStillDecidesWhatAnAliasMeans(t *testing.T) {
+	kms := startKMS(t)
+	key := kms.CreateMultiRegionKey(home)
+	kms.SetAlias("alias/k8s", key)
+	kms.SetAlias("alias/k8s", kms.CreateMultiRegionKey(replica1))
+	kms.Inject(kmsemu.Fault{Region: home, Action: kmsemu.Encrypt, Delay: 2 * hedgeDelay})
+	if res := wantProbe(t, connect(t, "alias/k8s", replica1), home, ""); res.KeyARN != key {
+		t.Errorf("got %v", res)
+	}
+}

@@ -42,7 +42,7 @@ func (c *Client) encryption(name keyname.Name, plaintext []byte, ec map[string]s
 		if !r.replica() {
 			return encrypt(ctx, r, name)
 		}
-		res, err := c.encryptInReplica(name, func(name keyname.Name) (Result, *fault.Error) { return encrypt(ctx, r, name) })
+		res, err := c.encryptInReplica(r, name, func(name keyname.Name) (Result, *fault.Error) { return encrypt(ctx, r, name) })
 		if err != nil {
 			return Result{}, c.describe(op, r, err)
 		}
@@ -59,7 +59,7 @@ var errNoReplica = &fault.Error{
 // encryptInReplica makes sure that a replica region uses the home region's
 // key. Aliases are per region, and a blob under another key would not decrypt
 // at home.
-func (c *Client) encryptInReplica(name keyname.Name, encrypt func(keyname.Name) (Result, *fault.Error)) (Result, *fault.Error) {
+func (c *Client) encryptInReplica(r *region, name keyname.Name, encrypt func(keyname.Name) (Result, *fault.Error)) (Result, *fault.Error) {
 	want := name
 	if target := c.target.Load(); name.IsAlias() && target != nil {
 		want = *target
@@ -76,6 +76,10 @@ func (c *Client) encryptInReplica(name keyname.Name, encrypt func(keyname.Name) 
 	}
 	res, err := encrypt(name)
 	if wrongKey(res, err) && want != name {
+		c.strayAlias.Do(func() {
+			c.log.Warn("the alias names another key or none in a replica region", "region", r.name, "home_key", want.String(),
+				"remedy", "point it at that key's replica: a plugin that starts while the home region is down trusts it")
+		})
 		res, err = encrypt(want)
 	}
 	if wrongKey(res, err) {

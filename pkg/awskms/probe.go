@@ -11,8 +11,13 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
 )
 
-// probeTimeout bounds a probe in one region.
-const probeTimeout = 5 * time.Second
+const (
+	// probeTimeout bounds a probe in one region.
+	probeTimeout = 5 * time.Second
+	// minReadBack is what a probe's Decrypt has however long its Encrypt took,
+	// so that a KMS which is fast enough for kube-apiserver passes.
+	minReadBack = 3 * time.Second
+)
 
 // Probe encrypts 32 random bytes under the Client's key, decrypts them and
 // compares, in every region at once. What it learns steers later requests.
@@ -22,10 +27,10 @@ const probeTimeout = 5 * time.Second
 // only the decryption failed, the Result still has KeyARN.
 func (c *Client) Probe(ctx context.Context, encryptionContext map[string]string) (Result, error) {
 	began := time.Now()
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	limited, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	op := operation{name: fault.Encrypt, key: c.opts.Key}
-	held, err := c.source.get(ctx)
+	held, err := c.source.get(limited)
 	if err != nil {
 		return Result{}, c.describe(op, nil, err)
 	}
@@ -34,12 +39,10 @@ func (c *Client) Probe(ctx context.Context, encryptionContext map[string]string)
 	// A region's probe outlives this call: a refusal counts even if it
 	// arrives after a replica's answer.
 	outcomes := make(chan outcome, len(rs.all))
-	deadline, _ := ctx.Deadline()
+	deadline, _ := limited.Deadline()
 	for _, r := range rs.all {
 		go func() {
-			ctx, cancel := context.WithDeadline(c.life, deadline)
-			defer cancel()
-			o := c.roundTrip(ctx, r, encryptionContext)
+			o := c.roundTrip(deadline, r, encryptionContext)
 			c.record(rs, began, o)
 			outcomes <- o
 		}()
@@ -48,20 +51,19 @@ func (c *Client) Probe(ctx context.Context, encryptionContext map[string]string)
 	answers := make(map[*region]outcome)
 	var impatience <-chan time.Time
 	patient := true
-	for ended := ctx.Done(); ; {
+	for {
 		select {
 		case o := <-outcomes:
 			answers[o.region] = o
-			if o.err == nil && impatience == nil {
+			// Only the home region knows what an alias means, so it has all its
+			// time until it has said.
+			if o.err == nil && impatience == nil && (!c.key.IsAlias() || c.target.Load() != nil) {
 				impatience = time.After(hedgeDelay)
 			}
 		case <-impatience:
 			patient = false
-		case <-ended:
-			if time.Now().Before(deadline) {
-				return Result{}, c.Trouble(op.name) // cancelled
-			}
-			ended = nil // the regions are about to report
+		case <-ctx.Done():
+			return Result{}, c.Trouble(op.name)
 		}
 		if o, ok := rs.verdict(answers, patient); ok {
 			if o.err != nil {
@@ -72,7 +74,9 @@ func (c *Client) Probe(ctx context.Context, encryptionContext map[string]string)
 	}
 }
 
-func (c *Client) roundTrip(ctx context.Context, r *region, ec map[string]string) outcome {
+func (c *Client) roundTrip(deadline time.Time, r *region, ec map[string]string) outcome {
+	ctx, cancel := context.WithDeadline(c.life, deadline)
+	defer cancel()
 	secret := make([]byte, 32)
 	_, _ = rand.Read(secret) // never fails
 	route := []*region{r}
@@ -86,6 +90,8 @@ func (c *Client) roundTrip(ctx context.Context, r *region, ec map[string]string)
 	}
 	op := c.decryption(made.Blob, ec)
 	op.anyKey = false
+	ctx, cancel = context.WithTimeout(c.life, max(time.Until(deadline), minReadBack))
+	defer cancel()
 	read, err := c.attempts(ctx, op, route, true)
 	if err != nil {
 		return failedProbe(r, made.KeyARN, err)

@@ -1,7 +1,6 @@
 package awskms
 
 import (
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -24,7 +23,6 @@ const (
 	// request's first attempt in that region is paid from the budget.
 	failingAfter = 10
 
-	dialTimeout     = 5 * time.Second
 	idleConnections = 128
 	// idleTimeout is longer than the probes' interval, and well short of the
 	// 350 s after which NAT gateways and VPC endpoints drop a connection.
@@ -83,8 +81,7 @@ func newRegions(cfg aws.Config, home string, opts Options) *regions {
 	if !ok {
 		base = awshttp.NewBuildableClient()
 	}
-	// A dial outlives the attempt that asked for it.
-	transport := base.WithDialerOptions(func(d *net.Dialer) { d.Timeout = dialTimeout }).GetTransport()
+	transport := base.GetTransport()
 	transport.DisableKeepAlives = false
 	transport.MaxIdleConns = 0
 	transport.MaxIdleConnsPerHost = idleConnections

@@ -13,7 +13,10 @@ import (
 )
 
 const (
+	// loadTimeout is how long anyone waits for a load, and loadLimit how
+	// long its answer is still taken.
 	loadTimeout = 5 * time.Second
+	loadLimit   = 30 * time.Second
 	// loadGap is the least time between two loads, however many ask.
 	loadGap = 500 * time.Millisecond
 	// loadRetry is the wait after a load that failed or brought nothing newer.
@@ -39,7 +42,7 @@ func (h *held) Retrieve(context.Context) (aws.Credentials, error) { return h.cre
 // own outages.
 type source struct {
 	life    context.Context
-	load    func(context.Context) (*held, error)
+	load    loader
 	log     *slog.Logger
 	metrics *metrics
 
@@ -52,18 +55,23 @@ type source struct {
 	why  error // there are no credentials
 }
 
+// loader fetches credentials, after so many loads in a row have failed.
+type loader func(ctx context.Context, failures int) (*held, error)
+
 // loading is a load that has not finished.
 type loading struct {
 	done chan struct{}
 	err  error
 }
 
-var errWaiting = &fault.Error{
-	Class: fault.Outage, Cause: "still waiting for AWS credentials",
-	Fix: "check this node's route to STS or to instance metadata",
-}
+const fixSlowSource = "check this node's DNS, and its route to STS or to instance metadata"
 
-func newSource(life context.Context, load func(context.Context) (*held, error), log *slog.Logger, m *metrics) *source {
+var (
+	errWaiting = &fault.Error{Class: fault.Outage, Cause: "no AWS credentials yet: they are still being loaded", Fix: fixSlowSource}
+	errLate    = &fault.Error{Class: fault.Outage, Cause: "no AWS credentials: their source did not answer in 5 s", Fix: fixSlowSource}
+)
+
+func newSource(life context.Context, load loader, log *slog.Logger, m *metrics) *source {
 	return &source{
 		life: life, load: load, log: log, metrics: m,
 		wake: make(chan struct{}, 1), next: &loading{done: make(chan struct{})}, why: errWaiting,
@@ -135,26 +143,10 @@ func (s *source) nudge() {
 }
 
 func (s *source) run() {
-	failing := false
-	for {
-		ctx, cancel := context.WithTimeout(s.life, loadTimeout)
-		h, err := s.load(ctx)
-		cancel()
-		if s.life.Err() != nil {
-			return
-		}
-		switch {
-		case err != nil && !failing:
-			s.log.Warn("cannot load AWS credentials", "cause", fault.Of(err).Cause, "remedy", fault.Of(err).Fix)
-		case err == nil && failing:
-			s.log.Info("loaded AWS credentials")
-		}
-		failing = err != nil
-		s.publish(h, err)
-
+	for h := s.obtain(); h != nil; h = s.obtain() {
 		var due <-chan time.Time // never, for credentials that do not expire
 		switch {
-		case err != nil, h.credentials.Expired():
+		case h.credentials.Expired():
 			due = time.After(loadRetry)
 		case h.credentials.CanExpire:
 			due = time.After(time.Until(h.credentials.Expires) / 2)
@@ -165,6 +157,67 @@ func (s *source) run() {
 		case <-s.wake:
 		case <-s.life.Done():
 			return
+		}
+	}
+}
+
+// obtain loads until a load succeeds, and returns nil only at Close. A load
+// that misses its time counts as failed, but goes on beside the next: a dead
+// first nameserver makes every one of them late.
+func (s *source) obtain() *held {
+	ctx, cancel := context.WithCancel(s.life)
+	defer cancel()
+	loaded := make(chan *held)
+	for failures := 0; ; failures++ {
+		failed := make(chan error, 1)
+		go s.loadOnce(ctx, failures, loaded, failed)
+
+		var gap, retry <-chan time.Time
+		var wake <-chan struct{}
+		late := time.After(loadTimeout)
+		fail := func(err error) {
+			if failures == 0 {
+				s.log.Warn("cannot load AWS credentials", "cause", fault.Of(err).Cause, "remedy", fault.Of(err).Fix)
+			}
+			s.publish(nil, err)
+			failed, late, gap, retry = nil, nil, time.After(loadGap), time.After(loadRetry)
+		}
+		for again := false; !again; {
+			select {
+			case h := <-loaded:
+				if failures > 0 || failed == nil {
+					s.log.Info("loaded AWS credentials")
+				}
+				s.publish(h, nil)
+				return h
+			case err := <-failed:
+				fail(err)
+			case <-late:
+				fail(errLate)
+			case <-gap:
+				wake = s.wake
+			case <-wake:
+				again = true
+			case <-retry:
+				again = true
+			case <-ctx.Done():
+				return nil
+			}
+		}
+	}
+}
+
+func (s *source) loadOnce(ctx context.Context, failures int, loaded chan<- *held, failed chan<- error) {
+	ctx, cancel := context.WithTimeout(ctx, loadLimit)
+	defer cancel()
+	switch h, err := s.load(ctx, failures); {
+	case s.life.Err() != nil:
+	case err != nil:
+		failed <- err
+	default:
+		select {
+		case loaded <- h:
+		case <-ctx.Done():
 		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 // issuer hands out numbered credentials that last an hour.
 type issuer struct {
+	latency       time.Duration
 	hang          atomic.Bool
 	loads, issued atomic.Int32
 }
@@ -22,13 +23,14 @@ type issuer struct {
 func startSource(t *testing.T) (*source, *issuer) {
 	i := new(issuer)
 	life, stop := context.WithCancel(context.Background())
-	t.Cleanup(func() { stop(); time.Sleep(loadGap) })
-	return newSource(life, func(ctx context.Context) (*held, error) {
+	t.Cleanup(func() { stop(); time.Sleep(loadLimit) })
+	return newSource(life, func(ctx context.Context, _ int) (*held, error) {
 		i.loads.Add(1)
 		if i.hang.Load() {
 			<-ctx.Done()
 			return nil, ctx.Err()
 		}
+		time.Sleep(i.latency)
 		id := strconv.Itoa(int(i.issued.Add(1)))
 		return &held{credentials: aws.Credentials{AccessKeyID: id, CanExpire: true, Expires: time.Now().Add(time.Hour)}}, nil
 	}, slog.New(slog.DiscardHandler), newMetrics(nil)), i
@@ -88,5 +90,17 @@ func TestDoubtedCredentialsServeUntilReplaced(t *testing.T) {
 		issuer.hang.Store(false)
 		time.Sleep(loadTimeout + loadRetry + time.Second)
 		wantHeld(t, s, "2", 0)
+	})
+}
+
+func TestASourceThatIsAlwaysLateStillServes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, issuer := startSource(t)
+		issuer.latency = 12 * time.Second
+		if _, err := s.get(t.Context()); !errors.Is(err, errLate) {
+			t.Errorf("got %v", err)
+		}
+		time.Sleep(issuer.latency - loadTimeout + time.Second)
+		wantHeld(t, s, "1", 0)
 	})
 }

@@ -39,9 +39,9 @@ type adoption struct {
 	kek   ciphertext.KEK
 }
 
-// withdrawn returns a's names without its material.
+// withdrawn returns a without its material.
 func (a *adoption) withdrawn() *adoption {
-	return &adoption{identity: a.identity, keyID: a.keyID, heldUntil: a.heldUntil}
+	return &adoption{identity: a.identity, keyID: a.keyID, heldUntil: a.heldUntil, blob: a.blob}
 }
 
 func (k *Keyring) identify(read awskms.Result) identity {

@@ -206,3 +206,17 @@ func TestAllowedKeys(t *testing.T) {
 		}
 	})
 }
+
+func TestABrokenTargetDoesNotHideARevocation(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		kms := newFakeKMS()
+		r := start(t, kms, Options{Key: alias, Format: ciphertext.Envelope})
+		data := r.mustSeal().Ciphertext
+		kms.point(keyB)
+		kms.fail("", keyB, fault.Outage)
+		kms.fail("", keyA, fault.Revoked)
+		time.Sleep(interval)
+		r.want(Revoked, keyA+"#envelope")
+		r.wantRead(data, fault.Revoked)
+	})
+}

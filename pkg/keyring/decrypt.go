@@ -126,6 +126,10 @@ func (k *Keyring) fly(ctx context.Context, c *cache, at slot, epoch uint64, blob
 	defer cancel()
 
 	read, err := k.kms.Decrypt(ctx, blob, c.context)
+	former := fault.ClassOf(err) == fault.BadData && c == k.direct && k.opts.FormerContext != nil
+	if former {
+		read, err = k.kms.Decrypt(ctx, blob, k.opts.FormerContext)
+	}
 	k.notice(read, err)
 	if err != nil {
 		return flight{timedOut: ctx.Err() != nil}, err
@@ -133,7 +137,9 @@ func (k *Keyring) fly(ctx context.Context, c *cache, at slot, epoch uint64, blob
 	if err := k.judge(read); err != nil {
 		return flight{}, err
 	}
-	k.store.put(c, at, epoch, read)
+	if !former { // a lease is probed under its cache's context
+		k.store.put(c, at, epoch, read)
+	}
 	return flight{opened: Opened{Plaintext: read.Plaintext, RequestID: read.RequestID}}, nil
 }
 

@@ -192,3 +192,46 @@ func TestACallerCannotChangeTheCache(t *testing.T) {
 		}
 	})
 }
+
+func TestARefusalOutlastsAnAliasMove(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		kms := newFakeKMS()
+		r := start(t, kms, Options{Key: alias})
+		data := r.mustSeal().Ciphertext
+		kms.fail("", keyA, fault.Revoked)
+		time.Sleep(interval)
+		kms.point(keyB)
+		time.Sleep(interval)
+		r.want(OK, keyB)
+		kms.mend()
+		kms.with(func() { kms.replica = true })
+		r.wantRead(data, fault.Outage)
+
+		kms.point(keyA)
+		time.Sleep(holdTarget + interval)
+		r.wantRead(data, "")
+	})
+}
+
+func TestADirectProbeDoesNotVouchForAKEK(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		kms := newFakeKMS()
+		data := written(t, kms, keyA, ciphertext.Envelope)
+		r := start(t, kms, Options{Key: keyA})
+		r.wantRead(data, "")
+		kms.fail("unwrap", "", fault.Denied)
+		time.Sleep(interval)
+		r.wantRead(data, fault.Denied)
+		r.want(OK, keyA)
+	})
+}
+
+func TestAFormerContextStillReads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		kms, first, merged := newFakeKMS(), map[string]string{"a": "b"}, map[string]string{"a": "b", "c": "d"}
+		old := start(t, kms, Options{Key: keyA, Context: merged}).mustSeal().Ciphertext
+		r := start(t, kms, Options{Key: keyA, Context: first, FormerContext: merged})
+		r.wantRead(old, "")
+		start(t, kms, Options{Key: keyA, Context: first}).wantRead(r.mustSeal().Ciphertext, "")
+	})
+}

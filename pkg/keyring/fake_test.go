@@ -41,7 +41,7 @@ type fakeKMS struct {
 	targets  []string // of the alias, answered in turn
 	turn     int
 	material string
-	failures map[[2]string]fault.Class // by operation and key name; "" is any
+	failures map[[2]string]fault.Class // by operation (or "pin", "unwrap") and key; "" is any
 	replica  bool
 	latency  time.Duration // between Decrypt's verdict and its answer
 	probes   int
@@ -88,7 +88,7 @@ func (f *fakeKMS) maker(t *testing.T, data []byte) awskms.Result {
 func (f *fakeKMS) verdict(op, key string) error {
 	for _, match := range [][2]string{{"", ""}, {op, ""}, {"", key}, {op, key}} {
 		if class := f.failures[match]; class != "" {
-			return &fault.Error{Class: class, Op: op, Cause: string(class) + " for " + op, Fix: "mend it"}
+			return &fault.Error{Class: class, Op: op, Code: "Injected", Cause: string(class) + " for " + op, Fix: "mend it"}
 		}
 	}
 	return nil
@@ -117,6 +117,11 @@ func (f *fakeKMS) open(blob []byte, ec map[string]string) (awskms.Result, error)
 	s, ok := f.blobs[string(blob)]
 	if err := f.verdict(fault.Decrypt, s.KeyARN); err != nil {
 		return awskms.Result{}, err
+	}
+	if ec[ciphertext.PurposeKey] != "" {
+		if err := f.verdict("unwrap", s.KeyARN); err != nil {
+			return awskms.Result{}, err
+		}
 	}
 	if !ok || !maps.Equal(ec, s.context) {
 		return awskms.Result{}, &fault.Error{Class: fault.BadData, Op: fault.Decrypt, Cause: "invalid ciphertext"}

@@ -38,6 +38,9 @@ type Recovery interface {
 type Options struct {
 	Key     string
 	Context map[string]string
+	// FormerContext, if set, is tried for direct-format data that Context does
+	// not open.
+	FormerContext map[string]string
 	// Format is that of new ciphertext. The default is direct.
 	Format ciphertext.Format
 	// CacheSize is how many direct-format results are kept.
@@ -114,12 +117,12 @@ func New(kms KMS, opts Options) (*Keyring, error) {
 	return k, nil
 }
 
-// writeContext is the encryption context of new blobs, and so of the probe.
-func (k *Keyring) writeContext() map[string]string {
+// writeCache has the encryption context of new blobs, and so of the probe.
+func (k *Keyring) writeCache() *cache {
 	if k.opts.Format == ciphertext.Envelope {
-		return k.keks.context
+		return k.keks
 	}
-	return k.direct.context
+	return k.direct
 }
 
 func (k *Keyring) badData(op string, err error, fix string) error {

@@ -70,12 +70,15 @@ func (k *Keyring) probe(ctx context.Context, scheduled bool) time.Duration {
 	case <-k.wake:
 	default:
 	}
-	read, err := k.kms.Probe(ctx, k.writeContext())
+	read, err := k.kms.Probe(ctx, k.writeCache().context)
 	if err == nil {
 		err = k.checkAllowed(fault.Encrypt, read)
 	}
 	if err == nil {
+		k.store.forgive(read.KeyARN)
 		err = k.follow(ctx, read, scheduled)
+	} else {
+		err = k.blame(ctx, err)
 	}
 	if ctx.Err() != nil {
 		return 0
@@ -91,7 +94,7 @@ func (k *Keyring) probe(ctx context.Context, scheduled bool) time.Duration {
 		k.failed(fault.Of(err), read)
 	}
 	if k.adopted.arn != "" {
-		k.store.report(k.adopted.arn, err)
+		k.store.report(holder{k.adopted.arn, k.writeCache()}, err)
 	}
 	close(k.probed)
 	k.probed = make(chan struct{})
@@ -111,17 +114,32 @@ func (k *Keyring) probe(ctx context.Context, scheduled bool) time.Duration {
 func (k *Keyring) follow(ctx context.Context, read awskms.Result, scheduled bool) error {
 	a, adopt := k.shouldAdopt(k.identify(read), scheduled)
 	if !adopt && a.arn != read.KeyARN {
-		err := k.kms.Recheck(ctx, a.blob, k.writeContext())
+		err := k.kms.Recheck(ctx, a.blob, k.writeCache().context)
 		if err == nil || fault.ClassOf(err).Passing() {
 			return err
 		}
-		k.store.refuse(a.arn)
+		k.store.report(holder{a.arn, k.writeCache()}, err)
 		adopt = true
 	}
 	if adopt {
 		return k.adopt(a, read)
 	}
 	return nil
+}
+
+// blame looks behind an outage that KMS reports for an alias. It may be a new
+// target's, and must not hide a refusal of the key that is still adopted.
+func (k *Keyring) blame(ctx context.Context, err error) error {
+	k.mu.Lock()
+	a := k.adopted
+	k.mu.Unlock()
+	if f := fault.Of(err); !k.name.IsAlias() || a.blob == nil || f.Class != fault.Outage || f.Code == "" {
+		return err
+	}
+	if refusal := k.kms.Recheck(ctx, a.blob, k.writeCache().context); fault.ClassOf(refusal).Refusal() {
+		return refusal
+	}
+	return err
 }
 
 // failed records a failed probe. Material goes at the first refusal, though
@@ -138,8 +156,8 @@ func (k *Keyring) failed(f *fault.Error, partial awskms.Result) {
 	}
 }
 
-// watchEarlierKeys keeps up the leases that the prober does not. They have no
-// effect on health.
+// watchEarlierKeys keeps up the leases that the prober does not: those of
+// earlier keys, and of the other format. They have no effect on health.
 func (k *Keyring) watchEarlierKeys(ctx context.Context) {
 	for next := time.Now(); ; {
 		next = next.Add(jitter(k.opts.HealthInterval))
@@ -148,27 +166,26 @@ func (k *Keyring) watchEarlierKeys(ctx context.Context) {
 		}
 		next = time.Now()
 		k.mu.Lock()
-		adopted := k.adopted.arn
+		probed := holder{k.adopted.arn, k.writeCache()}
 		k.mu.Unlock()
 
 		var wg sync.WaitGroup
-		for key, s := range k.store.samples() {
-			if key != adopted {
-				wg.Go(func() { k.recheck(ctx, key, s) })
+		for h, blob := range k.store.samples() {
+			if h != probed {
+				wg.Go(func() { k.recheck(ctx, h, blob) })
 			}
 		}
 		wg.Wait()
 	}
 }
 
-func (k *Keyring) recheck(ctx context.Context, key string, s sample) {
-	err := k.kms.Recheck(ctx, s.blob, s.context)
+func (k *Keyring) recheck(ctx context.Context, h holder, blob []byte) {
+	err := k.kms.Recheck(ctx, blob, h.cache.context)
+	k.store.report(h, err)
 	if err == nil || fault.ClassOf(err).Passing() {
-		k.store.report(key, err)
 		return
 	}
-	k.store.refuse(key)
-	k.log.Warn("dropped the cached material of an earlier key", "earlier_key", key,
+	k.log.Warn("dropped the cached material of an earlier key", "earlier_key", h.key,
 		"cause", fault.Of(err).Cause, "remedy", "if data is still under that key, "+fault.Of(err).Fix)
 }
 

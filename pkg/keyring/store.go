@@ -25,27 +25,28 @@ type store struct {
 	grace time.Duration
 
 	mu     sync.Mutex
-	caches []*cache
-	leases map[string]*lease // by key ARN
+	leases map[holder]*lease
 	// purges tells an unwrap that began before a purge from one after it.
 	purges uint64
-	// refused are the earlier keys whose home region said no.
+	// refused are the keys that no replica may serve, even after an alias has
+	// moved on, until they work again at home or in a probe.
 	refused map[string]bool
+}
+
+// holder is a KMS key under one encryption context. A policy can allow one
+// context and refuse the other.
+type holder struct {
+	key   string
+	cache *cache
 }
 
 // lease is a KMS key's consent to the use of its cached material.
 type lease struct {
-	key       string
+	holder
 	succeeded time.Time
 	failing   bool
 	entries   int
-	sample    sample
-}
-
-// sample is a blob to probe a key with.
-type sample struct {
-	blob    []byte
-	context map[string]string
+	sample    []byte // a blob to probe the key with
 }
 
 // cache holds the plaintexts of one encryption context, up to its own bound.
@@ -64,7 +65,7 @@ type entry struct {
 }
 
 func newStore(grace time.Duration) *store {
-	return &store{grace: grace, leases: make(map[string]*lease), refused: make(map[string]bool)}
+	return &store{grace: grace, leases: make(map[holder]*lease), refused: make(map[string]bool)}
 }
 
 func (s *store) newCache(size int, context map[string]string) *cache {
@@ -73,10 +74,9 @@ func (s *store) newCache(size int, context map[string]string) *cache {
 	if size > 0 {
 		c.entries, _ = simplelru.NewLRU(size, func(_ slot, e entry) { // fails only for a size below 1
 			if e.lease.entries--; e.lease.entries == 0 {
-				delete(s.leases, e.lease.key)
+				delete(s.leases, e.lease.holder)
 			}
 		})
-		s.caches = append(s.caches, c)
 	}
 	return c
 }
@@ -124,25 +124,26 @@ func (s *store) put(c *cache, at slot, epoch uint64, read awskms.Result) {
 	if c.entries == nil || c.entries.Contains(at) {
 		return
 	}
-	l := s.leases[read.KeyARN]
+	h := holder{read.KeyARN, c}
+	l := s.leases[h]
 	if l == nil || s.expired(l) {
 		if len(s.leases) >= maxLeases {
 			return
 		}
-		l = &lease{key: read.KeyARN, succeeded: time.Now(), sample: sample{slices.Clone(read.Blob), c.context}}
-		s.leases[l.key] = l
+		l = &lease{holder: h, succeeded: time.Now(), sample: slices.Clone(read.Blob)}
+		s.leases[h] = l
 	}
 	l.entries++
 	c.entries.Add(at, entry{slices.Clone(read.Plaintext), l})
 }
 
-// report applies a probe of key, which failed with err if that is not nil.
-func (s *store) report(key string, err error) {
+// report applies a probe of h, which failed with err if that is not nil.
+func (s *store) report(h holder, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch l := s.leases[key]; {
-	case fault.ClassOf(err).Refusal():
-		s.purge(key)
+	switch l := s.leases[h]; {
+	case err != nil && !fault.ClassOf(err).Passing():
+		s.purge(h.key)
 	case l == nil:
 	case err == nil:
 		l.succeeded, l.failing = time.Now(), false
@@ -152,13 +153,11 @@ func (s *store) report(key string, err error) {
 	}
 }
 
-// refuse purges an earlier key that its home region refused, and remembers
-// that until the same region decrypts under it again.
-func (s *store) refuse(key string) {
+// forgive ends the memory of a refusal, when a probe of key has succeeded.
+func (s *store) forgive(key string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.refused[key] = true
-	s.purge(key)
+	delete(s.refused, key)
 }
 
 func (s *store) isRefused(key string) bool {
@@ -167,12 +166,12 @@ func (s *store) isRefused(key string) bool {
 	return s.refused[key]
 }
 
-func (s *store) samples() map[string]sample {
+func (s *store) samples() map[holder][]byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	samples := make(map[string]sample, len(s.leases))
-	for key, l := range s.leases {
-		samples[key] = l.sample
+	samples := make(map[holder][]byte, len(s.leases))
+	for h, l := range s.leases {
+		samples[h] = l.sample
 	}
 	return samples
 }
@@ -192,23 +191,26 @@ func (s *store) expired(l *lease) bool {
 	if !l.failing || time.Since(l.succeeded) < s.grace {
 		return false
 	}
-	s.drop(l)
+	l.drop()
 	return true
 }
 
+// purge drops all of a refused key's material. The caller holds mu.
 func (s *store) purge(key string) {
 	s.purges++
-	if l := s.leases[key]; l != nil {
-		s.drop(l)
+	s.refused[key] = true
+	for h, l := range s.leases {
+		if h.key == key {
+			l.drop()
+		}
 	}
 }
 
-func (s *store) drop(l *lease) {
-	for _, c := range s.caches {
-		for _, at := range c.entries.Keys() {
-			if e, _ := c.entries.Peek(at); e.lease == l {
-				c.entries.Remove(at)
-			}
+func (l *lease) drop() {
+	entries := l.cache.entries
+	for _, at := range entries.Keys() {
+		if e, _ := entries.Peek(at); e.lease == l {
+			entries.Remove(at)
 		}
 	}
 }
