@@ -18,7 +18,7 @@ import (
 func TestFirstEncryption(t *testing.T) {
 	needFull(t)
 	t.Parallel()
-	c, kms := startCluster(t), v2("aws-v2")
+	c, kms := startCluster(t), v2("aws-kms-v2")
 	plaintextInBackup := func() (n int) {
 		snapshot, err := os.ReadFile(c.etcd.Snapshot())
 		must(t, err)
@@ -70,7 +70,7 @@ func compact(t *testing.T, etcd *rig.Etcd) {
 func TestV1ToV2(t *testing.T) {
 	needFull(t)
 	t.Parallel()
-	from, to := v1("aws"), v2("aws-v2")
+	from, to := v1("aws-kms-v1"), v2("aws-kms-v2")
 	c := startCluster(t, from)
 	c.follow("KMS v1 to v2",
 		step{"Add the v2 provider for reading", func() { c.rollProviders(from, to) }},
@@ -96,7 +96,7 @@ func (c *cluster) retire(key string) {
 
 func TestKeyRotation(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, v2("aws-v2"))
+	c := startCluster(t, v2("aws-kms-v2"))
 	next := c.kms.CreateKey(region)
 	c.follow("Rotate the key",
 		step{"Allow both keys", func() {
@@ -135,7 +135,7 @@ func wantDisagreement(c *cluster, next string) {
 func TestEnvelopeOnV2(t *testing.T) {
 	needFull(t)
 	t.Parallel()
-	c := startCluster(t, v2("aws-v2"))
+	c := startCluster(t, v2("aws-kms-v2"))
 	incumbent := rig.Peer(t)
 	if incumbent != "" {
 		c.rollPlugins(func(p *rig.Plugin) { p.Binary, p.Region = incumbent, region })
@@ -185,9 +185,9 @@ func (c *cluster) changeOnV1(from, to provider, change func(*rig.Plugin), proof 
 func TestEnvelopeOnV1(t *testing.T) {
 	needFull(t)
 	t.Parallel()
-	c := startCluster(t, v1("aws"))
-	c.changeOnV1(v1("aws"), v1("aws-2"), format("envelope"), "--require-format", "envelope")
-	c.changeOnV1(v1("aws-2"), v1("aws-3"), format("direct"), "--require-format", "direct")
+	c := startCluster(t, v1("aws-kms-v1"))
+	c.changeOnV1(v1("aws-kms-v1"), v1("aws-kms-v1-2"), format("envelope"), "--require-format", "envelope")
+	c.changeOnV1(v1("aws-kms-v1-2"), v1("aws-kms-v1-3"), format("direct"), "--require-format", "direct")
 	c.rollPlugins(func(p *rig.Plugin) { p.Binary, p.Region, p.Args = rig.Peer(t), region, nil })
 	c.reboot()
 }
@@ -195,8 +195,8 @@ func TestEnvelopeOnV1(t *testing.T) {
 func TestKeyRotationOnV1(t *testing.T) {
 	needFull(t)
 	t.Parallel()
-	c := startCluster(t, v1("aws"))
+	c := startCluster(t, v1("aws-kms-v1"))
 	next := c.kms.CreateKey(region)
-	c.changeOnV1(v1("aws"), v1("aws-2"), func(p *rig.Plugin) { p.Key = next }, "--require-unused", c.key)
+	c.changeOnV1(v1("aws-kms-v1"), v1("aws-kms-v1-2"), func(p *rig.Plugin) { p.Key = next }, "--require-unused", c.key)
 	c.retire(c.key)
 }

@@ -53,12 +53,12 @@ func TestResourceNames(t *testing.T) {
 	f := newFakeAPI(t, 1)
 	f.addGroups()
 	for flag, want := range map[string][]string{
-		" Secret, no ,secrets,": {"secrets", "nodes"},
-		"gadgets":               {"gadgets.a.example"},
-		"widgets.b.example":     {"widgets.b.example"},
-		"*.":                    {"secrets", "nodes"},
-		"'*.a.example'":         {"widgets.a.example", "gadgets.a.example"},
-		"*.*":                   {"secrets", "nodes", "widgets.a.example", "gadgets.a.example", "widgets.b.example"},
+		"Secret, no ,secrets,": {"secrets", "nodes"},
+		"gadgets":              {"gadgets.a.example"},
+		"widgets.b.example":    {"widgets.b.example"},
+		"*.":                   {"secrets", "nodes"},
+		"'*.a.example'":        {"widgets.a.example", "gadgets.a.example"},
+		"*.*":                  {"secrets", "nodes", "widgets.a.example", "gadgets.a.example", "widgets.b.example"},
 	} {
 		r := f.report("--resources", flag)
 		var got []string
@@ -90,7 +90,7 @@ func TestBadFlags(t *testing.T) {
 	for args, want := range map[string]string{
 		"secrets":                        "--resources secrets",
 		"--resources=,":                  "--resources is empty",
-		"--resources=secrets,secrest":    `no resource "secrest"`,
+		"--resources=secrets,seacrets":   `no resource "seacrets"`,
 		"--resources=nodes/status":       "no resource",
 		"--resources=.":                  "no resource",
 		"--resources=*":                  "ambiguous",
