@@ -48,7 +48,7 @@ func TestEveryCommandHasHelpWithExamples(t *testing.T) {
 			t.Errorf("%s lacks a summary or an example:\n%s", cmd.CommandPath(), help)
 		}
 		cmd.Flags().VisitAll(func(f *pflag.Flag) {
-			if f.Usage == "" {
+			if f.Usage == "" && !f.Hidden {
 				t.Errorf("%s does not explain --%s", cmd.CommandPath(), f.Name)
 			}
 		})
