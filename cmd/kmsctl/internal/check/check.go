@@ -14,14 +14,16 @@ type checker struct {
 	kops installer.Version // if the user gave it
 	// plugins leaves out those that the kubelet passes over.
 	plugins []*deployment.Plugin
+	// listeners remembers each pod's ports for the next node that has it.
+	listeners map[*deployment.Pod][]listener
 }
 
 // Run adds what is wrong with the deployments to the report.
 func Run(loaded deployment.Result, options deployment.Options, report *finding.Report) {
 	// Many nodes may share a file. What depends on the file alone is judged once.
-	judged := map[*deployment.Plugin]bool{}
+	judged, listeners := map[*deployment.Plugin]bool{}, map[*deployment.Pod][]listener{}
 	for _, node := range loaded.Nodes {
-		c := &checker{Node: node, Report: report, kops: options.Kops}
+		c := &checker{Node: node, Report: report, kops: options.Kops, listeners: listeners}
 		for _, plugin := range node.Plugins {
 			if !plugin.Source.Ignored() {
 				c.plugins = append(c.plugins, plugin)

@@ -44,6 +44,22 @@ func TestClustersInOneTreeStayApart(t *testing.T) {
 	}
 }
 
+func TestClustersInOneFolderArePairedByName(t *testing.T) {
+	tree := files{}
+	for _, cluster := range []string{"prod", "test"} {
+		for file, content := range fixture(t, "kubeadm") {
+			tree[cluster+"-"+file] = strings.ReplaceAll(content, "kms.sock", cluster+".sock")
+		}
+	}
+	if got := run(t, tree.write(t)); len(got.Findings)+len(got.Notes) > 0 {
+		t.Error(got.output)
+	}
+	tree["test-encryption.yaml"] = tree["prod-encryption.yaml"]
+	if got := run(t, tree.write(t)); len(got.Findings) != 1 || !strings.HasSuffix(got.Findings[0].File, "test-encryption.yaml") {
+		t.Error(got.output)
+	}
+}
+
 func TestOtherFilesAreLeftAlone(t *testing.T) {
 	clutter := edits(
 		put("README.md", "# Notes\n\nkind: Pod\n\t[broken"), put("logo.png", "\x89PNG\x00\xff"), put("empty.yaml", ""),
@@ -238,14 +254,23 @@ func FuzzCheck(f *testing.F) {
 	})
 }
 
-// BenchmarkThousandFiles checks 1,000 files: clusters in folders of their own,
-// and all in one folder, where each API server is held against every plugin.
+// BenchmarkThousandFiles checks 1,000 files, laid out in several ways.
 func BenchmarkThousandFiles(b *testing.B) {
-	for _, layout := range []struct{ name, separator string }{{"folders", "/"}, {"flat", "-"}} {
-		tree, cluster := files{}, fixture(b, "kubeadm")
-		for i := 0; len(tree) < 1000; i++ {
-			for name, content := range cluster {
-				tree[fmt.Sprint(i, layout.separator, name)] = content
+	for _, layout := range []struct {
+		name, only string
+		file       func(cluster, serial int, name string) string
+	}{
+		{"folders", "", func(cluster, _ int, name string) string { return fmt.Sprint(cluster, "/", name) }},
+		{"prefixes", "", func(cluster, _ int, name string) string { return fmt.Sprint(cluster, "-", name) }},
+		{"heap", "", func(_, serial int, _ string) string { return fmt.Sprint(serial, ".yaml") }},
+		{"pods", "plugin.yaml", func(_, serial int, _ string) string { return fmt.Sprint(serial, ".yaml") }},
+	} {
+		tree, set := files{}, fixture(b, "kubeadm")
+		for cluster := 0; len(tree) < 1000; cluster++ {
+			for name, content := range set {
+				if layout.only == "" || name == layout.only {
+					tree[layout.file(cluster, len(tree), name)] = content
+				}
 			}
 		}
 		dir := tree.write(b)

@@ -33,6 +33,7 @@ func (l *loader) assemble() []*Node {
 			node.Configs = configs.nearest(node.Source)
 		}
 		node.Configs = inUse(node)
+		l.dropAmbiguous(node, len(nodes))
 		mark(usedPlugins, node.Plugins)
 		mark(usedConfigs, node.Configs)
 	}
@@ -40,6 +41,19 @@ func (l *loader) assemble() []*Node {
 		slices.DeleteFunc(slices.Clone(l.loose.plugins), func(p *Plugin) bool { return usedPlugins[p] }),
 		slices.DeleteFunc(slices.Clone(l.loose.configs), func(c *EncryptionConfig) bool { return usedConfigs[c] }),
 	)...)
+}
+
+// dropAmbiguous leaves loose files that may be any node's to be checked on their own.
+func (l *loader) dropAmbiguous(node *Node, nodes int) {
+	const note = "%s: not checked against any of the %d %s beside it; give each cluster a folder of its own"
+	if len(node.Configs) > maxCandidates && node.Configs[0].Source.File == nil {
+		l.report.Notef(note, node.File(), len(node.Configs), "EncryptionConfigurations")
+		node.Configs = nil
+	}
+	if len(node.Plugins) > maxCandidates && node.Plugins[0].Source.File == nil && nodes > 1 {
+		l.report.Notef(note, node.File(), len(node.Plugins), "plugins")
+		node.Plugins = nil
+	}
 }
 
 func mark[T comparable](set map[T]bool, items []T) {
@@ -99,7 +113,8 @@ func IsBackup(file string) bool {
 	return !slices.Contains(append([]string{"", ".json", ".conf"}, yamlExtensions...), extension(file))
 }
 
-// withoutAPIServer makes a node for each folder of the files that no API server took.
+// withoutAPIServer makes nodes of the files that no API server took: one for
+// each configuration, and one for each folder of the plugins that are left.
 func (l *loader) withoutAPIServer(plugins []*Plugin, configs []*EncryptionConfig) []*Node {
 	var nodes []*Node
 	byDir := map[string]*Node{}
@@ -111,14 +126,17 @@ func (l *loader) withoutAPIServer(plugins []*Plugin, configs []*EncryptionConfig
 		return byDir[source.dir]
 	}
 	for _, config := range configs {
+		delete(byDir, config.Source.dir) // each is a node of its own
 		node := in(config.Source)
 		node.Configs = append(node.Configs, config)
 	}
 	nearby, used := index(l.neighbourhood(nodes), plugins, func(p *Plugin) Source { return p.Source }), map[*Plugin]bool{}
 	for _, node := range nodes {
 		node.Plugins = nearby.nearest(node.Source)
+		l.dropAmbiguous(node, len(nodes))
 		mark(used, node.Plugins)
 	}
+	clear(byDir)
 	for _, plugin := range plugins {
 		if !used[plugin] {
 			node := in(plugin.Source)
@@ -152,61 +170,4 @@ func (l *loader) settleStatic() {
 	for _, plugin := range l.loose.plugins {
 		settle(&plugin.Source)
 	}
-}
-
-// neighbourhood is the set of folders that have a node at or below them.
-type neighbourhood map[string]bool
-
-func (l *loader) neighbourhood(nodes []*Node) neighbourhood {
-	near := neighbourhood{}
-	if l.options.Host != nil {
-		return near // all of it is one node
-	}
-	for _, node := range nodes {
-		for _, dir := range upwards(node.Source.dir) {
-			near[dir] = true
-		}
-	}
-	return near
-}
-
-// upwards returns a folder, each folder above it, and last "", which is above them all.
-func upwards(dir string) []string {
-	dirs := []string{dir}
-	for parent := path.Dir(dir); parent != dir; parent = path.Dir(dir) {
-		dir, dirs = parent, append(dirs, parent)
-	}
-	return append(dirs, "")
-}
-
-// shelf holds each item under the nearest folder above it that has a node below.
-type shelf[T any] map[string][]T
-
-func index[T any](near neighbourhood, items []T, source func(T) Source) shelf[T] {
-	s := shelf[T]{}
-	for _, item := range items {
-		dirs := upwards(source(item).dir)
-		home := dirs[slices.IndexFunc(dirs, func(dir string) bool { return near[dir] || dir == "" })]
-		s[home] = append(s[home], item)
-	}
-	return s
-}
-
-// nearest returns the items of the first folder, from the node's upwards, that has any.
-func (s shelf[T]) nearest(node Source) []T {
-	for _, dir := range upwards(node.dir) {
-		if len(s[dir]) > 0 {
-			return slices.Clip(s[dir])
-		}
-	}
-	return nil
-}
-
-// all returns the items of the node's folder and of those above it.
-func (s shelf[T]) all(node Source) []T {
-	var items []T
-	for _, dir := range upwards(node.dir) {
-		items = append(items, s[dir]...)
-	}
-	return items
 }

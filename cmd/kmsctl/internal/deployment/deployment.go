@@ -66,7 +66,8 @@ type Source struct {
 	Static bool   // the kubelet reads the file's folder
 	File   *File  // set for a file that an installer's document holds
 
-	dir string // the folder of the file on disk
+	dir   string   // the folder of the file on disk
+	words []string // of its name
 }
 
 // Ignored reports whether the kubelet passes over the file for its name.

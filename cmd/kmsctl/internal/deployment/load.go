@@ -71,7 +71,7 @@ func Load(inputs []Input, options Options, report *finding.Report) Result {
 		if absolute = filepath.ToSlash(absolute); !seen[absolute] {
 			seen[absolute] = true
 			dir := path.Dir(absolute)
-			l.readFile(in, Source{Path: absolute, dir: dir, Static: in.Static || path.Base(dir) == "manifests"})
+			l.readFile(in, Source{Path: absolute, dir: dir, words: nameWords(absolute), Static: in.Static || path.Base(dir) == "manifests"})
 		}
 	}
 	return Result{Nodes: l.assemble(), Pods: l.loose.pods, Unread: l.unread}
