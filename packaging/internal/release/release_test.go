@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -198,4 +199,24 @@ func TestBadOptionsAreNamed(t *testing.T) {
 	if _, err := staged(t, "darwin/arm64").index(); err == nil || !strings.Contains(err.Error(), "Linux only") {
 		t.Errorf("an image for macOS alone: got %v", err)
 	}
+}
+
+func FuzzVersionAndImage(f *testing.F) {
+	f.Add("v1.2.3-rc.1-4-gabc1234-dirty", "registry.example.com:5000/a/kms:v1")
+	f.Add("devel", "")
+	// What both dpkg and rpm accept.
+	valid := regexp.MustCompile(`^[0-9][A-Za-z0-9.+~]*$`)
+	f.Fuzz(func(t *testing.T, version, image string) {
+		r, err := New(Options{Version: version, Image: image, Platforms: supported})
+		if err != nil {
+			return
+		}
+		if spelt := packageVersion(version); !valid.MatchString(spelt) {
+			t.Errorf("VERSION=%q gives the package version %q", version, spelt)
+		}
+		named := runtimeName(r.image)
+		if again, err := imageName(named, "other"); err != nil || runtimeName(again) != named {
+			t.Errorf("IMAGE=%q gives %q, which reads back as %q, %v", image, named, again, err)
+		}
+	})
 }
