@@ -163,12 +163,12 @@ func TestPackageVersion(t *testing.T) {
 func TestImageName(t *testing.T) {
 	for image, want := range map[string]string{
 		"":                               "localhost/aws-encryption-provider:v1",
-		" registry.example.com/a/kms ":   "registry.example.com/a/kms:v1",
+		"registry.example.com/a/kms":     "registry.example.com/a/kms:v1",
 		"registry.example.com/kms:other": "registry.example.com/kms:other",
 		"127.0.0.1:5000/kms":             "127.0.0.1:5000/kms:v1",
 		"docker.io/kms":                  "docker.io/library/kms:v1",
 	} {
-		tag, err := imageName(image, "v1")
+		tag, err := imageName(image+" ", "v1") // make keeps a trailing space
 		must(t, err)
 		if got := runtimeName(tag); got != want {
 			t.Errorf("IMAGE=%q names %q, want %q", image, got, want)

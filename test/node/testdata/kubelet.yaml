@@ -3,6 +3,7 @@ kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 staticPodPath: /etc/kubernetes/manifests
 fileCheckFrequency: 2s
+syncFrequency: 5s
 address: 127.0.0.1
 # Refuse to start, rather than change one of the machine's sysctls.
 protectKernelDefaults: true
