@@ -1,5 +1,7 @@
 # Release targets, included by the Makefile. docs/release.md describes them.
 
+# Asked once, so that a commit during the build cannot give it two versions.
+VERSION   := $(VERSION)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 DIST      ?= dist
 STAGE     ?= bin/release

@@ -51,11 +51,21 @@ jobs:
     timeout-minutes: 60
     permissions:
       contents: write # the release
-      packages: write # the image
       id-token: write # signing without a stored key
     env:
       VERSION: ${{ github.ref_name }}
+      IMAGE: ${{ vars.IMAGE }}
     steps:
+      - name: Log in to the registry
+        env:
+          REGISTRY_USER: ${{ vars.REGISTRY_USER }}
+          REGISTRY_TOKEN: ${{ secrets.REGISTRY_TOKEN }}
+        run: |
+          : "${IMAGE:?set the repository variable IMAGE to REGISTRY/NAME}"
+          : "${REGISTRY_USER:?set the repository variable REGISTRY_USER}"
+          : "${REGISTRY_TOKEN:?set the repository secret REGISTRY_TOKEN}"
+          docker login "${IMAGE%%/*}" --username "$REGISTRY_USER" --password-stdin <<<"$REGISTRY_TOKEN"
+
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
@@ -67,19 +77,13 @@ jobs:
       - uses: sigstore/cosign-installer@v3
 
       - name: Build
-        run: |
-          image="ghcr.io/${GITHUB_REPOSITORY,,}"
-          echo "IMAGE=$image" >>"$GITHUB_ENV"
-          make dist IMAGE="$image"
+        run: make dist
 
       - name: Sign the checksums
         run: cosign sign-blob --yes --bundle dist/SHA256SUMS.bundle dist/SHA256SUMS
 
       - name: Push and sign the image
-        env:
-          TOKEN: ${{ github.token }}
         run: |
-          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           pushed=$(make --silent push | tail -n 1)
           cosign sign --yes --recursive "$pushed"
           echo "PUSHED=$pushed" >>"$GITHUB_ENV"

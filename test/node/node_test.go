@@ -10,6 +10,9 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/kmsemu"
 	"github.com/aws-encryption-provider/aws-encryption-provider/test/internal/rig"
 )
@@ -81,6 +84,10 @@ func (n *node) kubeadm(clusterConfiguration string) {
 	for _, phase := range [][2]string{{"certs", "all"}, {"kubeconfig", "all"}, {"control-plane", "apiserver"}} {
 		run(n.t, "kubeadm", "init", "phase", phase[0], phase[1], "--config", config)
 	}
+	// The kubelet pulls no image that is already there by the manifest's name.
+	var pod corev1.Pod
+	must(n.t, yaml.Unmarshal([]byte(read(n.t, manifests+"/kube-apiserver.yaml")), &pod))
+	run(n.t, "ctr", "-n", "k8s.io", "images", "tag", apiServerImage, pod.Spec.Containers[0].Image)
 }
 
 // boot starts etcd and the kubelet, which starts every manifest at once, and

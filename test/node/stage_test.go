@@ -26,6 +26,7 @@ import (
 
 const (
 	pluginImage    = "registry.example.com/aws-encryption-provider:test"
+	apiServerImage = "localhost/kube-apiserver:test"
 	incumbentImage = "registry.example.com/incumbent:test"
 )
 
@@ -56,8 +57,7 @@ func newStage(t *testing.T) string {
 	run(t, "make", "-C", rig.Root(t), "image", "IMAGE="+pluginImage, "PLATFORMS=linux/"+runtime.GOARCH, "DIST="+images, "STAGE="+t.TempDir())
 	run(t, "go", "build", "-o", filepath.Join(bin, "pause"), "./testdata/pause")
 	writeImage(t, images, "localhost/pause:test", filepath.Join(bin, "pause"), "/pause")
-	// kubeadm's manifest names this image, and the kubelet pulls none that is present.
-	writeImage(t, images, "registry.k8s.io/kube-apiserver:v"+rig.Kubernetes, filepath.Join(bin, "kube-apiserver"), "/usr/local/bin/kube-apiserver")
+	writeImage(t, images, apiServerImage, filepath.Join(bin, "kube-apiserver"), "/usr/local/bin/kube-apiserver")
 	if peer := rig.Peer(t); peer != "" {
 		writeImage(t, images, incumbentImage, peer, "/aws-encryption-provider")
 	}

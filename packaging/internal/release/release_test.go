@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 )
 
@@ -161,12 +162,14 @@ func TestPackageVersion(t *testing.T) {
 }
 
 func TestImageName(t *testing.T) {
+	// The library and container runtimes spell this one registry differently.
+	hub := strings.TrimPrefix(name.DefaultRegistry, "index.")
 	for image, want := range map[string]string{
 		"":                               "localhost/aws-encryption-provider:v1",
 		"registry.example.com/a/kms":     "registry.example.com/a/kms:v1",
 		"registry.example.com/kms:other": "registry.example.com/kms:other",
 		"127.0.0.1:5000/kms":             "127.0.0.1:5000/kms:v1",
-		"docker.io/kms":                  "docker.io/library/kms:v1",
+		hub + "/kms":                     hub + "/library/kms:v1",
 	} {
 		tag, err := imageName(image+" ", "v1") // make keeps a trailing space
 		must(t, err)
