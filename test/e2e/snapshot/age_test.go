@@ -62,3 +62,12 @@ func TestAgeCLI(t *testing.T) {
 		kmsctl(t, 0, "1 of 1", "recover", "--snapshot", db.Snapshot(), "--identity", theirs, "--verify")
 	}
 }
+
+func TestFIPSOnlyIsRefusedByName(t *testing.T) {
+	for _, args := range [][]string{{"keygen"}, {"recover", "--snapshot", "none", "--kms", "--verify"}} {
+		r := rig.Command{Path: rig.Kmsctl(t), Args: args, Env: []string{"GODEBUG=fips140=only"}, Dir: t.TempDir()}.Run(t)
+		if r.Code != 2 || !strings.Contains(r.Stderr, "use fips140=on") {
+			t.Errorf("%q: exit status %d: %s", args, r.Code, r.Stderr)
+		}
+	}
+}

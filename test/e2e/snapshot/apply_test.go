@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"os"
 	"path/filepath"
 	"reflect"
 	"regexp"
@@ -113,5 +114,18 @@ func TestApplyToANewCluster(t *testing.T) {
 		if !reflect.DeepEqual(got[i], want[i]) {
 			t.Errorf("got  %v\nwant %v", got[i], want[i])
 		}
+	}
+
+	// The new cluster stores plaintext, and custom resources as JSON, not CBOR.
+	again := t.TempDir()
+	kmsctl(t, 0, "Recovered", "recover", "--snapshot", fresh.Etcd.Snapshot(), "--identity", identity, "--resource", "*", "--out", again)
+	spec := func(dir string) string {
+		text, err := os.ReadFile(filepath.Join(dir, "widgets.example.com", "shop", "w.yaml"))
+		check(t, err)
+		_, spec, _ := strings.Cut(string(text), "\nspec:")
+		return spec
+	}
+	if spec(out) == "" || spec(again) != spec(out) {
+		t.Errorf("from JSON:%s\nfrom CBOR:%s", spec(again), spec(out))
 	}
 }

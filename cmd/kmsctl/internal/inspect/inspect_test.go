@@ -138,7 +138,7 @@ func TestMistakesProveNothing(t *testing.T) {
 	events.Put("/registry/events/default/e", []byte("k8s\x00"))
 	for _, proof := range []string{"--require-unused=" + unused, "--require-format=direct"} {
 		expect(t, snapshot, 0, "PROVEN", proof)
-		expect(t, snapshot, 2, "try --etcd-prefix /registry", proof, "--etcd-prefix", "/regsitry")
+		expect(t, snapshot, 2, "try --etcd-prefix /registry", proof, "--etcd-prefix", "/kubernetes.io")
 		expect(t, snapshot, 1, "--etcd-prefix is wrong", proof, "--etcd-prefix", "/")
 		expect(t, storagetest.NewDB(t).Snapshot(), 2, "no Kubernetes object", proof)
 		expect(t, storagetest.File(t, nil), 2, "is empty", proof)

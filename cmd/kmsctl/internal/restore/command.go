@@ -4,6 +4,7 @@ package restore
 
 import (
 	"context"
+	"crypto/fips140"
 	"errors"
 	"fmt"
 	"io"
@@ -72,6 +73,8 @@ object. If any object fails, it lists them, keeps the others and exits 1.`,
 
 func (o *options) check(cmd *cobra.Command) error {
 	switch {
+	case fips140.Enforced():
+		return errors.New("GODEBUG=fips140=only forbids age and the AES-GCM of kube-apiserver's stored values; use fips140=on")
 	case o.snapshot == "":
 		return errors.New("give --snapshot FILE")
 	case len(o.identities) == 0 && !o.useKMS:

@@ -2,7 +2,6 @@ package unwrap
 
 import (
 	"bytes"
-	"crypto/fips140"
 	"errors"
 	"fmt"
 	"io"
@@ -22,9 +21,6 @@ type Identities struct {
 
 // LoadIdentities reads files of age private keys. Its errors never quote them.
 func LoadIdentities(paths []string) (*Identities, error) {
-	if fips140.Enforced() {
-		return nil, recovery.ErrFIPS
-	}
 	ids := &Identities{seeds: newCache[[]byte]()}
 	for _, path := range paths {
 		text, err := recovery.ReadKeyFile(path)
