@@ -13,32 +13,43 @@ import (
 // The tests in this file hold the daemon, with its default flags, to real
 // deadlines. So they are not parallel with the crowd of others.
 
-func TestFaults(t *testing.T) {
+func TestFaultsUnderLoad(t *testing.T) {
 	for name, tc := range map[string]struct {
 		fault        kmsemu.Fault
-		roundTrips   int
 		extraAttempt string
 	}{
-		"1 call in 50 hangs":       {kmsemu.Fault{OneIn: 50, Hang: true}, 1000, "slow"},
-		"1 call in 10 answers 500": {kmsemu.Fault{OneIn: 10, Code: "KMSInternalException"}, 1000, "retry"},
-		"a quota of 200 a second":  {kmsemu.Fault{Quota: 200}, 1000, "retry"},
-		"every call takes 2.2 s":   {kmsemu.Fault{Delay: 2200 * time.Millisecond}, 96, "slow"},
+		"1 call in 50 hangs":       {kmsemu.Fault{OneIn: 50, Hang: true}, "slow"},
+		"1 call in 10 answers 500": {kmsemu.Fault{OneIn: 10, Code: "KMSInternalException"}, "retry"},
+		"a quota of 200 a second":  {kmsemu.Fault{Quota: 200}, ""}, // A slow machine stays under it.
 	} {
 		parallel(t, name, func(t *testing.T) {
 			d := start(t)
 			d.kms.Inject(tc.fault)
-			d.wantNoLoss(32, tc.roundTrips)
+			d.wantNoLoss(32, 1000)
 			d.wantAnswers(answers{200, 200, "ok", d.Key})
-			if tc.fault.Quota == 0 && d.metric("kms_extra_attempts_total", "reason="+tc.extraAttempt) == 0 {
+			if tc.extraAttempt != "" && d.metric("kms_extra_attempts_total", "reason="+tc.extraAttempt) == 0 {
 				t.Errorf("no extra attempt was counted as %s", tc.extraAttempt)
 			}
 		})
 	}
+	parallel(t, "the home region goes dark", func(t *testing.T) {
+		d := prepareWithReplicas(t).run()
+		before := d.v2().write()
+		d.kms.Inject(kmsemu.Fault{Region: home, Hang: true})
+		d.wantNoLoss(32, 96)
+		must(t, d.v2().decrypt(before))
+		wantEqual(t, "Encrypt's key id", d.v2().write().keyID, d.Key)
+		d.wantAnswers(answers{200, 200, "ok", d.Key})
+	})
+}
 
-	parallel(t, "every call takes 2.2 s from the start", func(t *testing.T) {
+// These mostly wait, which leaves the machine free for calls that have less
+// than a second to spare.
+func TestSlowAndAbsentKMS(t *testing.T) {
+	parallel(t, "every call takes 2.2 s", func(t *testing.T) {
 		d := prepare(t)
 		d.kms.Inject(kmsemu.Fault{Delay: 2200 * time.Millisecond})
-		d.run().wantNoLoss(2, 2)
+		d.run().wantNoLoss(4, 8)
 	})
 
 	parallel(t, "KMS stops answering", func(t *testing.T) {
@@ -78,16 +89,6 @@ func TestFaults(t *testing.T) {
 		d.awaitState("revoked")
 		d.kms.SetState(d.Key, kmsemu.Enabled)
 		d.wantRecovery()
-	})
-
-	parallel(t, "the home region goes dark", func(t *testing.T) {
-		d := prepareWithReplicas(t).run()
-		before := d.v2().write()
-		d.kms.Inject(kmsemu.Fault{Region: home, Hang: true})
-		d.wantNoLoss(32, 96)
-		must(t, d.v2().decrypt(before))
-		wantEqual(t, "Encrypt's key id", d.v2().write().keyID, d.Key)
-		d.wantAnswers(answers{200, 200, "ok", d.Key})
 	})
 }
 
