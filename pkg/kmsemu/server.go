@@ -129,6 +129,8 @@ func (s *Server) URL() string { return "http://" + s.addr }
 func (s *Server) Env() []string {
 	return []string{
 		"AWS_ENDPOINT_URL=" + s.URL(),
+		// The STS client inside the Go SDK's credential chain heeds only this one.
+		"AWS_ENDPOINT_URL_STS=" + s.URL(),
 		"AWS_ACCESS_KEY_ID=test",
 		"AWS_SECRET_ACCESS_KEY=test",
 		"AWS_EC2_METADATA_DISABLED=true",

@@ -1,10 +1,16 @@
 package kmsemu_test
 
 import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/aws-sdk-go-v2/service/sts/types"
@@ -79,4 +85,30 @@ func TestFaultsReachSTSOnlyWhenAsked(t *testing.T) {
 	assumeRole(t, awsConfig(emu, home), "AccessDenied")
 	wantEqual(t, "AssumeRole calls", emu.Calls(kmsemu.AssumeRole, home), 2)
 	wantEqual(t, "KMS calls", emu.Calls(kmsemu.KMS, ""), 0)
+}
+
+// onlyTo refuses to send a request anywhere but to its URL.
+type onlyTo string
+
+func (url onlyTo) Do(r *http.Request) (*http.Response, error) {
+	if "http://"+r.URL.Host != string(url) {
+		return nil, fmt.Errorf("not sending a request to %s", r.URL.Host)
+	}
+	return http.DefaultClient.Do(r)
+}
+
+func TestEnvKeepsTheCredentialChainOnTheEmulator(t *testing.T) {
+	emu := start(t)
+	token := filepath.Join(t.TempDir(), "token")
+	if err := os.WriteFile(token, []byte("token"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, setting := range append(emu.Env(), "AWS_ACCESS_KEY_ID=", "AWS_PROFILE=", "AWS_CA_BUNDLE=",
+		"AWS_WEB_IDENTITY_TOKEN_FILE="+token, "AWS_ROLE_ARN="+role, "AWS_ROLE_SESSION_NAME=pod") {
+		name, value, _ := strings.Cut(setting, "=")
+		t.Setenv(name, value)
+	}
+	cfg, err := config.LoadDefaultConfig(t.Context(), config.WithRegion(home), config.WithHTTPClient(onlyTo(emu.URL())))
+	wantCode(t, err, "")
+	wantIdentity(t, cfg, "arn:aws:sts::111122223333:assumed-role/control-plane/pod")
 }
