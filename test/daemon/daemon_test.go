@@ -51,8 +51,14 @@ type daemon struct {
 
 func newKMS(t *testing.T) *kmsemu.Server {
 	t.Helper()
-	kms, err := kmsemu.Start(rig.FreeAddr(t))
-	must(t, err)
+	// The port stays this test's own while KMS is stopped. A child that another
+	// test is starting can hold it for a moment.
+	addr := rig.FreeAddr(t)
+	var kms *kmsemu.Server
+	rig.Within(t, patience, "a free port", func() (err error) {
+		kms, err = kmsemu.Start(addr)
+		return err
+	})
 	t.Cleanup(kms.Close)
 	return kms
 }

@@ -55,7 +55,7 @@ func TestEndpointFromTheEnvironment(t *testing.T) {
 	t.Parallel()
 	for _, name := range []string{"AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_KMS"} {
 		d := prepare(t)
-		d.Endpoint, d.Env = "", []string{name + "=" + d.kms.URL()}
+		d.Endpoint, d.Env = "", append(d.Env, name+"="+d.kms.URL())
 		d.run().wantWorking()
 	}
 }

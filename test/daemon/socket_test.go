@@ -210,9 +210,10 @@ func TestSIGTERMDoesNotWaitForEver(t *testing.T) {
 func TestBusyHealthPort(t *testing.T) {
 	t.Parallel()
 	d := prepare(t)
-	other, err := net.Listen("tcp", d.HealthAddr)
+	other, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	defer other.Close()
+	d.HealthAddr = other.Addr().String()
 	d.Launch()
 	d.awaitLogged(d.HealthAddr, "in use")
 	d.wantWorking()
