@@ -25,6 +25,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -72,22 +73,34 @@ func TempDir(t testing.TB) string {
 func FreeAddr(t testing.TB) string {
 	t.Helper()
 	for range 1000 {
-		addr := fmt.Sprintf("127.0.0.1:%d", 20000+rand.IntN(12000))
+		port := 20000 + rand.IntN(12000)
+		addr := fmt.Sprintf("127.0.0.1:%d", port)
 		reservation, err := net.ListenPacket("udp", addr)
 		if err != nil {
 			continue
 		}
-		trial, err := net.Listen("tcp", addr)
-		if err != nil {
+		if !canBind(port) {
 			reservation.Close()
 			continue
 		}
-		trial.Close()
 		t.Cleanup(func() { reservation.Close() })
 		return addr
 	}
 	t.Fatal("no free loopback port between 20000 and 32000")
 	return ""
+}
+
+// canBind tries a loopback TCP port. No child may be forked meanwhile, or it
+// would hold the port until its exec.
+func canBind(port int) bool {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return false
+	}
+	defer syscall.Close(fd)
+	return syscall.Bind(fd, &syscall.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}}) == nil
 }
 
 // Eventually polls check until it returns nil, and fails the test after Patience.

@@ -72,6 +72,24 @@ func TestProgramsSeeNoRealAccount(t *testing.T) {
 	}
 }
 
+func TestSTSFollowsTheEndpoint(t *testing.T) {
+	const dead, a, b = "http://127.0.0.1:9", "http://127.0.0.1:1", "http://127.0.0.1:2"
+	for _, c := range []struct {
+		env  []string
+		want string
+	}{
+		{nil, dead},
+		{[]string{"AWS_ENDPOINT_URL="}, dead},
+		{[]string{"AWS_ENDPOINT_URL=" + a}, a},
+		{[]string{"AWS_ENDPOINT_URL_STS=" + b, "AWS_ENDPOINT_URL=" + a}, b},
+	} {
+		echo := Command{Path: "/bin/sh", Args: []string{"-c", `printf %s "$AWS_ENDPOINT_URL_STS"`}, Env: c.env}
+		if got := echo.Output(t); got != c.want {
+			t.Errorf("with %q, STS is at %q, want %q", c.env, got, c.want)
+		}
+	}
+}
+
 func TestProcessEndsWithItsTest(t *testing.T) {
 	var p *Process
 	t.Run("owner", func(t *testing.T) {

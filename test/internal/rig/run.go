@@ -13,18 +13,27 @@ import (
 
 // Env returns this process's environment without anything that could lead a
 // program to a real AWS account, cluster or proxy, followed by extra. Later
-// entries win, and the AWS SDK reads "NAME=" as unset.
+// entries win, and the AWS SDK reads "NAME=" as unset. AWS_ENDPOINT_URL_STS
+// follows AWS_ENDPOINT_URL unless extra sets it.
 func Env(extra ...string) []string {
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(strings.ToUpper(entry), "=")
 		return strings.HasPrefix(name, "AWS_") || strings.HasPrefix(name, "ETCD") ||
 			slices.Contains([]string{"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "KUBECONFIG", "NOTIFY_SOCKET"}, name)
 	})
+	endpoint := "http://127.0.0.1:9"
+	for _, entry := range extra {
+		if url, ok := strings.CutPrefix(entry, "AWS_ENDPOINT_URL="); ok && url != "" {
+			endpoint = url
+		}
+	}
 	return slices.Concat(env, []string{
 		"AWS_EC2_METADATA_DISABLED=true",
 		"AWS_ACCESS_KEY_ID=test",
 		"AWS_SECRET_ACCESS_KEY=test",
-		"AWS_ENDPOINT_URL=http://127.0.0.1:9",
+		"AWS_ENDPOINT_URL=" + endpoint,
+		// The STS client inside the SDK's credential chain obeys only this one.
+		"AWS_ENDPOINT_URL_STS=" + endpoint,
 		"AWS_CONFIG_FILE=" + os.DevNull,
 		"AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
 		"KUBECONFIG=" + os.DevNull,
