@@ -101,7 +101,7 @@ type report struct {
 }
 
 func (n *node) kmsctl(args ...string) report {
-	result := rig.Command{Path: rig.Kmsctl(n), Args: append(args, "-o", "json"), Env: n.kms.Env()}.Run(n)
+	result := rig.Command{Path: rig.Kmsctl(n), Args: append(args, "-o", "json"), Env: append(n.kms.Env(), "AWS_ENDPOINT_URL_STS="+n.kms.URL())}.Run(n)
 	var parsed struct {
 		Findings, Passed []struct{ ID, Severity, Message string }
 	}

@@ -85,9 +85,14 @@ func (c *checker) before(release installer.Version) bool {
 	return !c.Kubernetes.IsZero() && c.Kubernetes.Before(release)
 }
 
+// complete reports whether nothing is known to add to kube-apiserver's flags and mounts.
+func (c *checker) complete() bool {
+	return !c.Patched && (c.APIServer == nil || c.APIServer.AllKnown())
+}
+
 // ifMissing is the severity of a flag or a mount that kube-apiserver lacks.
 func (c *checker) ifMissing() (finding.Severity, string) {
-	if c.Patched || !c.APIServer.AllKnown() {
+	if !c.complete() {
 		return finding.Warning, ", unless a patch or a variable adds it"
 	}
 	return finding.Error, ""

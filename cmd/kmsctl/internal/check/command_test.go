@@ -75,6 +75,24 @@ func TestOtherFilesAreLeftAlone(t *testing.T) {
 	})
 }
 
+func TestAPIServerAsKopsRendersIt(t *testing.T) {
+	const manifest = `apiVersion: v1
+kind: Pod
+metadata: {name: kube-apiserver, namespace: kube-system}
+spec:
+  hostNetwork: true
+  containers:
+  - name: kube-apiserver
+    image: example.org/kube-apiserver:v1.21.2@sha256:00
+    command: [/bin/sh, -c, 'mkfifo /tmp/p; (tee /log </tmp/p &); exec /usr/local/bin/kube-apiserver --encryption-provider-config=/srv/kubernetes/encryption.yaml >/tmp/p 2>&1']
+    volumeMounts: [{name: srv, mountPath: /srv/kubernetes}]
+  - {name: healthcheck, image: example.org/kube-apiserver-healthcheck:1.21.0, livenessProbe: {httpGet: {port: 3990}}}
+  volumes: [{name: srv, hostPath: {path: /srv/kubernetes}}]
+`
+	play(t, []scenario{{"before 1.22", "node", edits(useV1, remove(manifests+"kube-apiserver.yaml"), put(manifests+"kube-apiserver.manifest", manifest),
+		swap("/var/run/kms", "/srv/kubernetes"), swap("unix:///kms/", "unix:///srv/kubernetes/")), "", want("warning socket-not-mounted @ endpoint"), "until kops 1.22"}})
+}
+
 func TestSidecarOfAHostedControlPlane(t *testing.T) {
 	const hosted = `apiVersion: apps/v1
 kind: Deployment

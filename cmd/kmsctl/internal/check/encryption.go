@@ -155,7 +155,7 @@ func (c *checker) providerVersion(provider deployment.Provider) {
 		switch {
 		case on:
 		case set, c.from(installer.KMSv1Disabled):
-			c.Add(finding.KMSv1Disabled, finding.ErrorIf(!c.Patched), at, message, fix)
+			c.Add(finding.KMSv1Disabled, finding.ErrorIf(c.complete()), at, message, fix)
 		case c.from(installer.Release(installer.KMSv1Disabled.Minor - 1)):
 			c.Add(finding.KMSv1Disabled, finding.Warning, at, message, fix)
 		}

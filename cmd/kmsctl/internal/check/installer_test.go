@@ -23,6 +23,8 @@ func TestProviders(t *testing.T) {
 		{"v1 with the gate in kops", "kops", edits(useV1, after("audit.yaml", `featureGates: {KMSv1: "true"}`)), "", nil, ""},
 		{"v1 with the gate in kubeadm", "kubeadm", edits(useV1, after("kms/encryption.yaml", "feature-gates: KMSv1=true")), "", nil, ""},
 		{"v1 with kubeadm's own gates", "kubeadm", edits(useV1, after("kind: ClusterConfiguration", "featureGates: {KMSv1: true}")), "", want("error kms-v1-disabled @ kms:"), ""},
+		{"v1 and flags from a variable", "systemd", edits(useV1, swap("encryption.yaml", "encryption.yaml $MORE\nEnvironmentFile=/e")), "--kubernetes-version 1.30",
+			want("warning kms-v1-disabled @ kms:"), ""},
 		{"v1 and no version", "node", edits(useV1, swap(":v1.30.2", "@sha256:00")), "", nil, "give --kubernetes-version"},
 		{"v2 too early", "cluster-api", edits(version("1.26.9")), "", want("error kms-v2-unsupported @ apiVersion: v2"), ""},
 		{"v2 in 1.27", "cluster-api", edits(version("1.27.0")), "", nil, ""},
@@ -63,7 +65,7 @@ func TestKops(t *testing.T) {
 		{"a misspelt field of an asset", "kops", roles("role: [ControlPlane]"), "", want("warning unknown-field @ role:"), "rename it to roles"},
 		{"a mount that kops lacks", "kops", edits(after("audit.yaml", "extraVolumes: []")), "", want("warning unknown-field @ extraVolumes"), ""},
 		{"two members in one group", "kops", edits(swap("instanceGroup: control-c", "instanceGroup: control-a")), "", want("error kops-etcd-members @ name: c"), ""},
-		{"unpadded base64", "kops", edits(encodeLast("cluster.yaml", "isBase64: true", base64.RawStdEncoding.EncodeToString), swap("1.30.2", "1.30.3")), "", nil, ""},
+		{"unpadded base64", "kops", edits(encodeLast("cluster.yaml", "isBase64: true", base64.RawStdEncoding.EncodeToString), swap("[ControlPlane]", "[Node]")), "", want("error kops-role @ [Node]"), ""},
 		{"padded base64", "kops", edits(encodeLast("cluster.yaml", "isBase64: true", func(data []byte) string {
 			return base64.StdEncoding.EncodeToString(append(data, "\n\n\n"[:(4-len(data)%3)%3]...))
 		})), "", want("error unknown-field @ content"), "remove the = signs"},

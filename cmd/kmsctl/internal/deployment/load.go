@@ -104,7 +104,8 @@ func (l *loader) readFile(in Input, source Source) {
 		if pathError := new(fs.PathError); errors.As(err, &pathError) {
 			err = pathError.Err
 		}
-		if in.Named || !errors.Is(err, errNotAFile) && (source.Static || expected(in.Name, nil)) {
+		absent := errors.Is(err, errNotAFile) || errors.Is(err, fs.ErrNotExist) // a folder, or a link to nothing
+		if in.Named || !absent && (source.Static || expected(in.Name, nil)) {
 			l.unread = append(l.unread, fmt.Errorf("%s: %w", in.Name, err))
 			l.report.Add(finding.Unreadable, finding.Error, yamlfile.Pos{File: in.Name}, "cannot read the file: "+err.Error(),
 				"run as a user who may read it, or move it away")
@@ -125,7 +126,7 @@ func (l *loader) readFile(in Input, source Source) {
 	switch {
 	case !errors.As(err, &broken):
 		l.readDocuments(docs, source, &l.loose)
-	case slices.Contains(proseExtensions, extension(in.Name)):
+	case slices.Contains(proseExtensions, extension(in.Name)), source.Ignored():
 	case !in.Named && !broken.Limit && isTemplate(data):
 		l.report.Notef("%s: not checked: it is a template; check what it renders to", in.Name)
 	case expected(in.Name, data) || in.Named && (broken.Limit || isJSON || extension(in.Name) == ""):
@@ -212,7 +213,7 @@ func kindOf(o Object) string {
 	switch {
 	case kind == "EncryptionConfig", len(rules) > 0 && rules[0].Has("providers"):
 		return "EncryptionConfiguration"
-	case strings.EqualFold(kind, "Pod"), kind == "" && o.Source.Static && o.Get("spec", "containers").Exists():
+	case o.group() == "" && o.Get("spec", "containers").IsList() && (kind != "" || o.Source.Static):
 		return "Pod"
 	}
 	return kind

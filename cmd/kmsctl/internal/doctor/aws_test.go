@@ -40,7 +40,14 @@ func TestPreflightOfAliases(t *testing.T) {
 	n.kms.SetAlias("alias/multi", n.key)
 	n.kms.SetAlias("alias/single", n.kms.CreateKey("eu-west-1"))
 	n.doctor("--key", "alias/multi,alias/single", "--region", "eu-west-1", "--replica-regions", "eu-north-1").
-		has("pass key-access", "in eu-north-1, as "+replica).has("error key-access", "alias/single names a single-Region key").lacks("error", "alias/multi")
+		has("pass key-access", replica).has("warning key-access", "no alias/multi in eu-north-1").
+		has("error key-access", "alias/single names a single-Region key").lacks("error", "alias/multi")
+
+	args := []string{"--key", "alias/multi", "--region", "eu-west-1", "--replica-regions", "eu-north-1"}
+	n.kms.SetAlias("alias/multi", n.kms.CreateMultiRegionKey("eu-north-1"))
+	n.doctor(args...).has("error key-access", "which is no replica of "+n.key)
+	n.kms.SetAlias("alias/multi", replica)
+	n.doctor(args...).lacks("error", "").lacks("warning", "")
 }
 
 func TestClockSkew(t *testing.T) {

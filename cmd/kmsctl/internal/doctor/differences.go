@@ -9,6 +9,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/finding"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/yamlfile"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 )
 
 // differences warns of what would change if this plugin, which is
@@ -23,6 +24,10 @@ func (t tree) differences(node *deployment.Node, p *deployment.Plugin, report *f
 	if len(p.Config.Keys) > 1 {
 		warn(p.FlagPos("key", ""), "each key has its own health, so a working key no longer hides a dead one, and kube-apiserver turns unready",
 			"first remove every provider and --key whose key fails its test here, once 'kmsctl inspect' shows that nothing is stored under it")
+	}
+	if p.Config.HealthAddrIsDefault {
+		warn(p.Pos, "health is served on "+config.DefaultHealthAddr+", and on "+config.LegacyHealthAddr+" only if that is free at start",
+			"add --health-port="+config.LegacyHealthAddr+" to keep just that port")
 	}
 	if p.Pod != nil && p.Wrapper != "" && path.Base(p.Wrapper) != "go-runner" { // which check reports
 		warn(p.Pos, "the pod does not start, since the new image has no "+p.Wrapper, "make /aws-encryption-provider the first word of the command")

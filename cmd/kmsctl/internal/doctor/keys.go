@@ -111,11 +111,21 @@ func testKey(ctx context.Context, settings config.Config, key config.Key, at yam
 				"use a multi-Region key, or remove --replica-regions")
 			attempts = attempts[:1]
 		}
-		// As the daemon does where a replica's region lacks the alias, or gives it to another key.
 		for i, a := range attempts {
-			if a.err == nil && !keyname.Same(a.target, home) || a.err != nil && fault.Of(a.err).Code == "NotFoundException" {
-				wg.Go(func() { attempts[i] = try(ctx, settings, config.Key{Name: home, Context: key.Context}, regions[i]) })
+			there := fmt.Sprintf("%s in %s", key.Name, regions[i])
+			switch {
+			case a.err == nil && !keyname.Same(a.target, home):
+				report.Add(finding.KeyAccess, finding.Error, at,
+					fmt.Sprintf("%s names %s, which is no replica of %s; a plugin that starts while the home region is down would write under it", there, a.target, home),
+					"point the alias at "+home.In(regions[i]).String())
+			case a.err != nil && fault.Of(a.err).Code == "NotFoundException":
+				report.Add(finding.KeyAccess, finding.Warning, at, "there is no "+there+", so a plugin that starts while the home region is down cannot encrypt there",
+					"create the alias for "+home.In(regions[i]).String())
+			default:
+				continue
 			}
+			// A daemon that has reached home falls back on the key's ARN.
+			wg.Go(func() { attempts[i] = try(ctx, settings, config.Key{Name: home, Context: key.Context}, regions[i]) })
 		}
 		wg.Wait()
 	}
@@ -127,7 +137,7 @@ func testKey(ctx context.Context, settings config.Config, key config.Key, at yam
 			cause := fault.Error{Class: fault.BadData, Op: f.Op, Key: f.Key, Region: f.Region, Cause: f.Cause} // a class that adds no words
 			report.Add(finding.KeyAccess, finding.Error, at, cause.Error(), cmp.Or(f.Fix, "check the key, its policy and this node's role"))
 		case key.Name.IsAlias():
-			report.Passf(finding.KeyAccess, "%s allows Encrypt and Decrypt in %s, as %s", key.Name, a.region, a.target)
+			report.Passf(finding.KeyAccess, "%s, the key of %s, allows Encrypt and Decrypt in %s", a.target, key.Name, a.region)
 		default:
 			report.Passf(finding.KeyAccess, "%s allows Encrypt and Decrypt in %s", key.Name.In(a.region), a.region)
 		}

@@ -70,6 +70,8 @@ func TestErrorsHaveTheirLine(t *testing.T) {
 		"a: 1\nb: *gone\n":                      "f:2: not valid YAML: a value starts with *",
 		"a: 1\n# caf\xe9\n":                     "f:2: not valid YAML: a character",
 		"{\n\"a\": 1\n\"b\": 2\n}":              "f:3: not valid JSON",
+		"```yaml\na: 1\n```":                    "f:1: not valid YAML: a Markdown code fence",
+		"a: 1\nb:\u00a02\nc: 3":                 "f:2: not valid YAML: a no-break space",
 		"a: &a [*a]":                            "deeper than",
 		strings.Repeat(`{"a":`, 200):            "deeper than",
 		strings.Repeat("- ", 200) + "x":         "deeper than",

@@ -1,0 +1,88 @@
+package yamlfile
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+var (
+	libraryError  = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+	looksLikeJSON = regexp.MustCompile(`^\s*\{\s*"`)
+	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced$`)
+)
+
+// pastes are what copying leaves in a file, and the eye misses.
+var pastes = []struct {
+	pattern *regexp.Regexp
+	cause   string
+}{
+	{regexp.MustCompile("(?m)^```"), "a Markdown code fence"},
+	{regexp.MustCompile(`(?m)^ *\t`), "a tab in the indentation"},
+	{regexp.MustCompile("\u00a0"), "a no-break space"},
+	{regexp.MustCompile(`(?m)^ *//`), "a comment that starts with //"},
+}
+
+func syntaxError(at origin, data []byte, err error) *Error {
+	match := libraryError.FindStringSubmatch(err.Error())
+	line, _ := strconv.Atoi(match[1]) // 0 when the library names none
+	cause := match[2]
+	switch anchor := unknownAnchor.FindStringSubmatch(cause); {
+	case strings.Contains(cause, "exceeded max depth"):
+		return tooDeep(at.pos(max(line, 1)))
+	case anchor != nil:
+		cause = "a value starts with * but names no anchor"
+		line = lineAt(data, bytes.Index(data, []byte("*"+anchor[1])))
+	case strings.Contains(cause, "UTF-8"), strings.Contains(cause, "control characters"), strings.Contains(cause, "Unicode"):
+		cause = "a character that is not UTF-8 text"
+		line = lineAt(data, bytes.IndexFunc(data, func(r rune) bool {
+			return r == utf8.RuneError || r < ' ' && r != '\n' && r != '\t' || 0x7f <= r && r < 0xa0
+		}))
+	case looksLikeJSON.Match(data):
+		cause = "a comma, quote or bracket is missing, or a comma or comment is too many"
+		if bad, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok {
+			line = lineAt(data, int(bad.Offset)-1)
+		}
+		return &Error{Pos: at.pos(max(line, 1)), Cause: "not valid JSON: " + cause}
+	default:
+		line = firstBadLine(data, max(line, 1), err)
+		for _, paste := range pastes {
+			// The parser may stumble a line or two after it.
+			if found := paste.pattern.FindIndex(data); found != nil && abs(lineAt(data, found[0])-line) <= 2 {
+				line, cause = lineAt(data, found[0]), paste.cause
+				break
+			}
+		}
+	}
+	return &Error{Pos: at.pos(line), Cause: "not valid YAML: " + cause}
+}
+
+func abs(n int) int { return max(n, -n) }
+
+func lineAt(data []byte, offset int) int {
+	return 1 + bytes.Count(data[:max(offset, 0)], []byte("\n"))
+}
+
+// firstBadLine finds the first line with which the text fails as the whole does.
+// The library names the start of the enclosing block, which may be far above it.
+func firstBadLine(data []byte, from int, want error) int {
+	const worthSearching = 256 << 10
+	if len(data) > worthSearching {
+		return from
+	}
+	lines := bytes.SplitAfter(data, []byte("\n"))
+	low, high := min(from, len(lines)), len(lines)
+	for low < high {
+		middle := (low + high) / 2
+		if _, err := decodeYAML(bytes.Join(lines[:middle], nil)); err != nil && err.Error() == want.Error() {
+			high = middle
+		} else {
+			low = middle + 1
+		}
+	}
+	return low
+}
