@@ -118,7 +118,7 @@ func (l *loader) readFile(in Input, source Source) {
 		return
 	}
 	isJSON := extension(in.Name) == ".json"
-	if !in.Named && !expected(in.Name, data) && !(isJSON && bytes.Contains(data, []byte(`"kind"`))) {
+	if !in.Named && !expected(in.Name, data) && (!isJSON || !bytes.Contains(data, []byte(`"kind"`))) {
 		return
 	}
 	docs, err := yamlfile.Parse(in.Name, data)

@@ -25,15 +25,18 @@ type oldPlugin struct {
 	corrupt bool
 }
 
+//nolint:staticcheck // KMS v1 is deprecated, and still in use.
 func (oldPlugin) Version(context.Context, *kmsv1.VersionRequest) (*kmsv1.VersionResponse, error) {
 	return &kmsv1.VersionResponse{Version: "v1beta1"}, nil
 }
 
+//nolint:staticcheck // KMS v1 is deprecated, and still in use.
 func (oldPlugin) Encrypt(_ context.Context, r *kmsv1.EncryptRequest) (*kmsv1.EncryptResponse, error) {
 	slices.Reverse(r.Plain)
 	return &kmsv1.EncryptResponse{Cipher: r.Plain}, nil
 }
 
+//nolint:staticcheck // KMS v1 is deprecated, and still in use.
 func (p oldPlugin) Decrypt(_ context.Context, r *kmsv1.DecryptRequest) (*kmsv1.DecryptResponse, error) {
 	if !p.corrupt {
 		slices.Reverse(r.Cipher)

@@ -96,6 +96,7 @@ func (s socket) roundTrip(ctx context.Context, version string, report *finding.R
 	}
 }
 
+//nolint:staticcheck // KMS v1 is deprecated, and still in use.
 func roundTripV1(ctx context.Context, plugin kmsv1.KeyManagementServiceClient, seed []byte) error {
 	const version = "v1beta1"
 	if answer, err := plugin.Version(ctx, &kmsv1.VersionRequest{Version: version}); err != nil {
