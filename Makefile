@@ -69,7 +69,7 @@ fuzz: ## Fuzz every parser for FUZZ_TIME each (default 10m)
 	@set -e; for pkg in $$(go list ./...); do \
 		for target in $$(go test -list '^Fuzz' $$pkg | grep '^Fuzz'); do \
 			echo "$$pkg $$target"; \
-			$(OFFLINE) go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(or $(FUZZ_TIME),10m) $$pkg; \
+			$(OFFLINE) go test -run '^$$' -fuzz "^$$target\$$" -fuzzminimizetime 10x -fuzztime $(or $(FUZZ_TIME),10m) $$pkg; \
 		done; \
 	done
 

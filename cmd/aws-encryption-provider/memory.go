@@ -1,0 +1,22 @@
+package main
+
+import (
+	"os"
+	"runtime/debug"
+)
+
+const (
+	// baseMemory leaves room, beside the program's own pages, in the 128 MiB
+	// that some installers give the pod.
+	baseMemory  = 64 << 20
+	entryMemory = 1 << 10
+)
+
+// limitMemory makes the collector work harder during a flood of requests,
+// since being killed for memory would lose the caches. The limit is soft, and
+// GOMEMLIMIT overrides it.
+func limitMemory(s settings) {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(baseMemory + int64(len(s.Keys))*int64(s.CacheSize)*entryMemory)
+	}
+}
