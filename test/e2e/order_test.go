@@ -42,15 +42,7 @@ func startInOrder(t *testing.T, tg target, order []string) {
 	if tg == v2 {
 		n.api.Providers = append(n.api.Providers, v1.provider(n.plugin.Socket))
 	}
-	all := rig.Secrets{}
-	n.plugin.Start()
-	n.plugin.WaitReady()
-	for _, provider := range n.api.Providers {
-		secrets := stored.Secrets(provider.KMS.Name, 3)
-		n.api.Etcd.Put(stored.Encode(t, secrets, provider))
-		maps.Copy(all, secrets)
-	}
-	n.plugin.Stop()
+	all := n.seed()
 	kms.Close()
 
 	// Each program runs into the absence of the later ones before they start.
@@ -76,8 +68,36 @@ func startInOrder(t *testing.T, tg target, order []string) {
 	}
 
 	n.api.WaitReady()
+	// Old releases check health on one connection and encrypt on another, which
+	// may still be backing off.
+	write := n.writer("first", all)
+	n.api.Await("a write to succeed", func() error {
+		_, err := write()
+		return err
+	})
 	n.write("new", all)
 	n.api.WantSecrets(all)
+}
+
+// seed stores some Secrets and leaves both programs stopped.
+func (n *node) seed() rig.Secrets {
+	all := rig.Secrets{}
+	n.plugin.Start()
+	n.plugin.WaitReady()
+	if n.api.Version == rig.Kubernetes {
+		for _, provider := range n.api.Providers {
+			secrets := stored.Secrets(provider.KMS.Name, 3)
+			n.api.Etcd.Put(stored.Encode(n.t, secrets, provider))
+			maps.Copy(all, secrets)
+		}
+	} else {
+		// Package stored writes AES-GCM, and old releases read only AES-CBC.
+		n.api.Start()
+		n.write("old", all)
+		n.api.Kill()
+	}
+	n.plugin.Stop()
+	return all
 }
 
 // blamesKMS returns nil if the outcome of /readyz is a failed KMS check.
