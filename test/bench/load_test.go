@@ -2,6 +2,8 @@
 
 package bench
 
+//lint:file-ignore SA1019 KMS v1 is deprecated, and the API whose cost is measured here.
+
 import (
 	"bytes"
 	"context"

@@ -74,7 +74,7 @@ func (k key) calls() int { return k.Calls(kmsemu.KMS, "") }
 func (k key) plugin(b *testing.B, name string, args ...string) *rig.Plugin {
 	options := rig.PluginOptions{Key: k.arn, Region: region, Endpoint: k.URL(), Binary: rig.Peer(b)}
 	if name != incumbent {
-		options.Binary, options.Args = daemon(b), append(args, "--format="+name)
+		options.Binary, options.Args = daemon(b), append([]string{"--format=" + name}, args...)
 	}
 	return rig.NewPlugin(b, options)
 }
