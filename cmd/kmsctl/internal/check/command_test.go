@@ -62,7 +62,7 @@ func TestClustersInOneFolderArePairedByName(t *testing.T) {
 
 func TestOtherFilesAreLeftAlone(t *testing.T) {
 	clutter := edits(
-		put("README.md", "# Notes\n\nkind: Pod\n\t[broken"), put("logo.png", "\x89PNG\x00\xff"), put("empty.yaml", ""),
+		put("README.md", "# Notes\n\nkind: Pod\n\t[broken"), put("notes.txt", "Try:\nkind: Pod\nand see"), put("logo.png", "\x89PNG\x00\xff"), put("empty.yaml", ""),
 		put("policy.json", `{"Statement": []}`), put("tsconfig.json", "{ // a comment\n}"), put("list.yml", "- 1\n- 2\n"),
 		put("chart/pod.yaml", "{{- if .Values.on }}\nkind: Pod\n{{- end }}\n"), put(".git/x.yaml", "]"),
 		put("web.yaml", "{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {serviceAccountName: web, oops: 1, containers: [{name: web, args: [--key=tls.key, --listen=:80], ports: [{containerPort: 8083}]}]}}"),
@@ -170,6 +170,7 @@ func TestCannotRun(t *testing.T) {
 		"broken/a.yaml": "kind: Pod\nspec:\n  a: 1\n b: 2\n",
 		"deep/a.yaml":   strings.Repeat("[", 50_000),
 		"large/a.yaml":  "# " + strings.Repeat("x", yamlfile.MaxSize),
+		"json/a.json":   `{"apiVersion": "v1", "kind": "Pod",}}`,
 		"other/a.yaml":  "kind: Service\n",
 	}.write(t)
 	for args, want := range map[string]string{
@@ -177,6 +178,7 @@ func TestCannotRun(t *testing.T) {
 		"DIR/absent":                   "no such file",
 		"DIR/broken":                   "a.yaml:4: not valid YAML",
 		"DIR/broken testdata/kubeadm":  "the check is incomplete",
+		"DIR/json":                     "a.json:1: not valid JSON",
 		"DIR/deep":                     "100 levels",
 		"DIR/large/a.yaml":             "4 MiB",
 		"DIR/other":                    "nothing to check in 1 file",

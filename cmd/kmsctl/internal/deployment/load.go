@@ -81,13 +81,17 @@ var (
 	yamlExtensions  = []string{".yaml", ".yml", ".manifest"}
 	proseExtensions = []string{".md", ".rst", ".adoc", ".html", ".sh", ".go", ".py", ".tf", ".j2", ".tpl", ".tmpl", ".patch", ".diff", ".log"}
 	// ourKinds matches a file that is meant to hold something that we check.
-	ourKinds = regexp.MustCompile(`(?m)^[\s{]*"?kind"?\s*:\s*["']?(Pod|List|EncryptionConfig\w*|Cluster|\w+Configuration|KubeadmControlPlane\w*)\b`)
+	ourKinds = regexp.MustCompile(`(?m)(^|[{,])[ \t]*"?kind"?\s*:\s*["']?(Pod|List|EncryptionConfig\w*|Cluster|\w+Configuration|KubeadmControlPlane\w*)\b`)
 )
 
 // expected reports whether a file that cannot be parsed is a fault, and not
 // just some other kind of file.
 func expected(name string, data []byte) bool {
-	return slices.Contains(yamlExtensions, extension(name)) || ourKinds.Match(yamlfile.Plain(data))
+	if slices.Contains(yamlExtensions, extension(name)) {
+		return true
+	}
+	text := yamlfile.Plain(data)
+	return !bytes.ContainsRune(text, 0) && ourKinds.Match(text)
 }
 
 func extension(name string) string { return strings.ToLower(path.Ext(name)) }
@@ -126,7 +130,7 @@ func (l *loader) readFile(in Input, source Source) {
 	switch {
 	case !errors.As(err, &broken):
 		l.readDocuments(docs, source, &l.loose)
-	case slices.Contains(proseExtensions, extension(in.Name)), source.Ignored():
+	case slices.Contains(proseExtensions, extension(in.Name)), source.Ignored(), extension(in.Name) == ".txt" && !in.Named:
 	case !in.Named && !broken.Limit && isTemplate(data):
 		l.report.Notef("%s: not checked: it is a template; check what it renders to", in.Name)
 	case expected(in.Name, data) || in.Named && (broken.Limit || isJSON || extension(in.Name) == ""):
