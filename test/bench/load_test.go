@@ -1,8 +1,7 @@
 //go:build e2e
 
+//nolint:staticcheck // KMS v1 is deprecated, and the API whose cost is measured here.
 package bench
-
-//lint:file-ignore SA1019 KMS v1 is deprecated, and the API whose cost is measured here.
 
 import (
 	"bytes"
