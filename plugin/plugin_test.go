@@ -75,24 +75,6 @@ func TestAPanicIsAnErrorThatQuotesNothing(t *testing.T) {
 	}
 }
 
-func TestARequestEndsBeforeItsCallerGivesUp(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s, _ := newTestServer(nil, true)
-		for given, want := range map[time.Duration]time.Duration{3 * time.Second: 2900 * time.Millisecond, time.Hour: maxDuration} {
-			ctx, cancel := context.WithTimeout(t.Context(), given)
-			start := time.Now()
-			err := s.method("v1", fault.Decrypt).handle(ctx, "", func(ctx context.Context) (string, error) {
-				<-ctx.Done()
-				return "", ctx.Err()
-			})
-			cancel()
-			if time.Since(start) != want || status.Code(err) != codes.Unavailable {
-				t.Errorf("given %s, it took %s and said %v", given, time.Since(start), err)
-			}
-		}
-	})
-}
-
 func TestRepeatsAreCountedAndNotLogged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, log := newTestServer(nil, true)

@@ -14,10 +14,6 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/fault"
 )
 
-// replyMargin is kept back from the caller's deadline, so that the caller
-// hears the cause of a failure and not just its own timeout.
-const replyMargin = 100 * time.Millisecond
-
 // None is Canceled, which on v1 can close a watch without an error.
 var grpcCodes = map[fault.Class]codes.Code{
 	fault.Outage:    codes.Unavailable,
@@ -53,7 +49,7 @@ type work func(context.Context) (requestID string, err error)
 // handle runs a request within the limits, and counts and logs it.
 func (m *method) handle(ctx context.Context, uid string, do work) error {
 	start := time.Now()
-	requestID, err := m.bounded(ctx, start, do)
+	requestID, err := m.bounded(ctx, do)
 	took := time.Since(start)
 	if err == nil {
 		m.success.observe(took)
@@ -74,7 +70,7 @@ func (m *method) handle(ctx context.Context, uid string, do work) error {
 	return grpcError(f)
 }
 
-func (m *method) bounded(ctx context.Context, start time.Time, do work) (requestID string, err error) {
+func (m *method) bounded(ctx context.Context, do work) (requestID string, err error) {
 	defer m.inFlight.Add(-1)
 	if m.inFlight.Add(1) > maxInFlight {
 		return "", m.outage("too many requests are in flight", "try again shortly")
@@ -86,14 +82,6 @@ func (m *method) bounded(ctx context.Context, start time.Time, do work) (request
 			err = m.outage("the plugin has a bug", "report it with the stack in its log")
 		}
 	}()
-
-	limit := maxDuration
-	if deadline, ok := ctx.Deadline(); ok {
-		left := deadline.Sub(start)
-		limit = min(limit, left-min(replyMargin, left/10))
-	}
-	ctx, cancel := context.WithDeadline(ctx, start.Add(limit))
-	defer cancel()
 	return do(ctx)
 }
 

@@ -24,20 +24,20 @@ const (
 	// maxStreams is per connection; a client queues what is beyond it.
 	maxStreams = 1024
 	// maxInFlight is per socket; what is beyond it is refused.
-	maxInFlight = 2048
-	// maxDuration bounds a request whose caller set a later deadline, or none.
-	maxDuration      = 30 * time.Second
+	maxInFlight      = 2048
 	handshakeTimeout = 10 * time.Second
 	// drainTimeout is how long calls in flight have at shutdown.
 	drainTimeout = 5 * time.Second
 
-	// streamWorkers keep their stacks, which a goroutine per call would grow anew.
-	streamWorkers = 64
+	// streamWorkers keep their stacks, which a goroutine per call would grow
+	// anew. A few stay warm in the processor's cache, where many would not.
+	streamWorkers = 4
 	// A fixed flow-control window spares a ping for each small message.
 	window = 1 << 20
 )
 
-// Keyring is what the plugin needs of a keyring.Keyring.
+// Keyring is what the plugin needs of a keyring.Keyring. Each call must end a
+// little before its context does.
 type Keyring interface {
 	Encrypt(ctx context.Context, plaintext []byte) (keyring.Sealed, error)
 	EncryptSeed(ctx context.Context, seed []byte) (keyring.Sealed, error)

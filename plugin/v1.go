@@ -1,6 +1,5 @@
+//nolint:staticcheck // KMS v1 is deprecated, and all that Kubernetes before 1.27 speaks.
 package plugin
-
-//lint:file-ignore SA1019 KMS v1 is deprecated, and all that Kubernetes before 1.27 speaks.
 
 import (
 	"context"

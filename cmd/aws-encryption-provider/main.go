@@ -57,7 +57,7 @@ func run() int {
 	for _, w := range s.Warnings {
 		log.Warn("check this flag", "flag", w.Flag, "cause", w.Cause, "remedy", w.Fix)
 	}
-	limitMemory(s)
+	tuneCollector(s)
 	if err := serve(ctx, s, log); err != nil {
 		log.Error("cannot serve", "error", err.Error())
 		return exitFailed

@@ -3,6 +3,7 @@ package awskms
 import (
 	"context"
 	"errors"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"time"
@@ -127,6 +128,7 @@ func (k *call) launch(ctx context.Context) time.Duration {
 // attempt runs op once. A panic in the SDK fails the attempt and spares the
 // process; its value is left out, since it could hold a key.
 func (c *Client) attempt(ctx context.Context, op operation, r *region) (o outcome) {
+	growStack()
 	o.region = r
 	defer func() {
 		if recover() != nil {
@@ -136,6 +138,15 @@ func (c *Client) attempt(ctx context.Context, op operation, r *region) (o outcom
 	}()
 	o.res, o.err = op.try(ctx, r)
 	return o
+}
+
+// growStack grows a new goroutine's stack while that is cheap. The SDK's
+// middleware is deep, and would have it copied several times on the way down.
+//
+//go:noinline
+func growStack() {
+	var room [12 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 // afford pays for an attempt in r. The first is free unless r is failing.

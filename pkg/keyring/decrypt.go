@@ -54,10 +54,7 @@ func (k *Keyring) Decrypt(ctx context.Context, data []byte) (Opened, error) {
 }
 
 func (k *Keyring) kekOf(ctx context.Context, wrapped []byte) (ciphertext.KEK, string, error) {
-	k.mu.Lock()
-	a := k.usable()
-	k.mu.Unlock()
-	if a != nil && a.local && bytes.Equal(a.blob, wrapped) {
+	if a := k.localKey(); a != nil && bytes.Equal(a.blob, wrapped) {
 		k.metrics.lookup(k.keks, true)
 		return a.kek, "", nil
 	}
@@ -87,6 +84,8 @@ func (k *Keyring) unwrap(ctx context.Context, c *cache, blob []byte) (Opened, er
 	if hit {
 		return Opened{Plaintext: plaintext}, nil
 	}
+	ctx, cancel := inTime(ctx)
+	defer cancel()
 	blob = slices.Clone(blob) // the call may outlive this request
 	for {
 		// A request that comes after a purge joins no call from before it.

@@ -235,3 +235,26 @@ func TestAFormerContextStillReads(t *testing.T) {
 		start(t, kms, Options{Key: keyA, Context: first}).wantRead(r.mustSeal().Ciphertext, "")
 	})
 }
+
+func TestARequestEndsBeforeItsCallerGivesUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		kms := newFakeKMS()
+		kms.fail("", "", fault.Outage)
+		kms.with(func() { kms.latency = 24 * time.Hour })
+		r := start(t, kms, Options{Key: keyA})
+		for given, want := range map[time.Duration]time.Duration{3 * time.Second: 2900 * time.Millisecond, time.Hour: maxWait} {
+			for op, call := range map[string]func(context.Context) error{
+				"encrypt": func(ctx context.Context) error { _, err := r.Encrypt(ctx, seed); return err },
+				"decrypt": func(ctx context.Context) error { _, err := r.Decrypt(ctx, []byte("1blob")); return err },
+			} {
+				ctx, cancel := context.WithTimeout(t.Context(), given)
+				began := time.Now()
+				if err := call(ctx); time.Since(began) != want || fault.ClassOf(err) != fault.Outage {
+					t.Errorf("given %s, %s took %s and said %v", given, op, time.Since(began), err)
+				}
+				cancel()
+			}
+		}
+		time.Sleep(minFlight) // a shared call outlives its callers
+	})
+}

@@ -45,13 +45,17 @@ func (k *Keyring) encrypt(ctx context.Context, plaintext []byte, learnMaterial b
 	if err := ciphertext.CheckPlaintext(plaintext); err != nil {
 		return Sealed{}, k.badData(fault.Encrypt, err, "send a data key, not the data")
 	}
+	if a := k.localKey(); a != nil {
+		return a.seal(plaintext)
+	}
+	ctx, cancel := inTime(ctx)
+	defer cancel()
 	a, err := k.awaitProof(ctx)
 	if err != nil {
 		return Sealed{}, err
 	}
 	if a.local {
-		envelope, err := a.kek.Seal(a.blob, plaintext)
-		return Sealed{Ciphertext: envelope, KeyID: a.keyID}, err
+		return a.seal(plaintext)
 	}
 
 	made, keyID, err := k.encryptDirect(ctx, a, plaintext, learnMaterial)
@@ -112,6 +116,21 @@ func (k *Keyring) usable() *adoption {
 		return nil
 	}
 	return k.adopted
+}
+
+// localKey returns the adoption if it is usable and has a KEK.
+func (k *Keyring) localKey() *adoption {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if a := k.usable(); a != nil && a.local {
+		return a
+	}
+	return nil
+}
+
+func (a *adoption) seal(plaintext []byte) (Sealed, error) {
+	envelope, err := a.kek.Seal(a.blob, plaintext)
+	return Sealed{Ciphertext: envelope, KeyID: a.keyID}, err
 }
 
 // awaitProof returns a key that KMS is known to decrypt. Without one it waits
