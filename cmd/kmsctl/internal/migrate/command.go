@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// The defaults keep few requests in flight, so a slow control plane slows the
+// The defaults bound the requests in flight, so a slow control plane slows the
 // run down by itself; the rate is a ceiling for a fast one.
 const (
-	defaultConcurrency = 32
+	defaultConcurrency = 64
 	defaultQPS         = 1000
 	defaultPageSize    = 500
 

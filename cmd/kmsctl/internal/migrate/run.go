@@ -92,7 +92,7 @@ func (m *migration) prepare(ctx context.Context) error {
 }
 
 func (m *migration) migrate(ctx context.Context) error {
-	before := m.survey(ctx)
+	before := m.survey(ctx, 0)
 	if err := before.require(m.requireKeyID); err != nil {
 		return fmt.Errorf("%w. Nothing was written", err)
 	}
@@ -107,15 +107,15 @@ func (m *migration) migrate(ctx context.Context) error {
 	if m.dryRun || len(before.servers) == 0 {
 		return nil
 	}
-	after := m.survey(ctx)
+	after := m.survey(ctx, len(before.servers))
 	if after.movedSince(before) {
 		m.warn("a key id changed during the run, so objects rewritten early may be under the earlier one; run this again")
 	}
 	return after.require(m.requireKeyID)
 }
 
-func (m *migration) survey(ctx context.Context) survey {
-	s := m.surveyor.survey(ctx)
+func (m *migration) survey(ctx context.Context, earlier int) survey {
+	s := m.surveyor.survey(ctx, earlier)
 	if ctx.Err() == nil {
 		m.report.Servers = append([]server{}, s.servers...)
 		for _, warning := range s.warnings() {
