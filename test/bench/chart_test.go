@@ -26,7 +26,7 @@ func (b bar) Label() string { return number(b.Value) }
 
 func (b bar) Colour() string {
 	return map[string]string{
-		limit: "#c4c9cf", plain: "#c4c9cf", envelope: "#0b5cad", direct: "#6cb0ea", incumbent: "#e08a1e",
+		limit: "#c4c9cf", noWork: "#c4c9cf", plain: "#c4c9cf", envelope: "#0b5cad", direct: "#6cb0ea", incumbent: "#e08a1e",
 	}[b.Name]
 }
 

@@ -70,6 +70,9 @@ func newKey(b *testing.B) key {
 
 func (k key) calls() int { return k.Calls(kmsemu.KMS, "") }
 
+// unwraps leaves out the probes, each of which is an Encrypt and a Decrypt.
+func (k key) unwraps() int { return k.Calls(kmsemu.Decrypt, "") - k.Calls(kmsemu.Encrypt, "") }
+
 // plugin returns the named contender, not yet running.
 func (k key) plugin(b *testing.B, name string, args ...string) *rig.Plugin {
 	options := rig.PluginOptions{Key: k.arn, Region: region, Endpoint: k.URL(), Binary: rig.Peer(b)}

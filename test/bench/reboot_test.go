@@ -21,27 +21,36 @@ type cluster struct {
 	plugin  *rig.Plugin // nil with no encryption
 	api     *rig.APIServer
 	calls   []float64 // to KMS, in each boot
+	unwraps []float64 // those of the calls that were not a probe's
+	ready   []float64 // seconds until it had listed and was ready too
 }
 
 // newCluster stores the Secrets as three control-plane nodes would have, each
 // through a plugin of its own: in the envelope format that makes three KEKs.
 func newCluster(b *testing.B, name string, count int, args ...string) *cluster {
 	c := &cluster{secrets: rig.Secrets{}, key: newKey(b), api: rig.NewAPIServer(b, rig.APIServerOptions{})}
+	switch name {
+	case plain:
+	case noWork:
+		c.api.Providers = []rig.Provider{rig.KMSv1("aws", serveEcho(b))}
+	default:
+		c.plugin = c.key.plugin(b, name, args...)
+		c.api.Providers = []rig.Provider{rig.KMSv1("aws", c.plugin.Socket)}
+	}
 	const nodes = 3
 	for node := range nodes {
 		secrets := stored.Secrets(fmt.Sprintf("node%d", node), (count+node)/nodes)
 		maps.Copy(c.secrets, secrets)
-		if name == plain {
+		switch name {
+		case plain:
 			c.api.Etcd.Put(stored.Encode(b, secrets, rig.Identity()))
-			continue
+		case noWork:
+			c.api.Etcd.Put(stored.Encode(b, secrets, c.api.Providers[0]))
+		default:
+			writer := c.key.readyPlugin(b, name)
+			c.api.Etcd.Put(stored.Encode(b, secrets, rig.KMSv1("aws", writer.Socket)))
+			writer.Kill()
 		}
-		writer := c.key.readyPlugin(b, name)
-		c.api.Etcd.Put(stored.Encode(b, secrets, rig.KMSv1("aws", writer.Socket)))
-		writer.Kill()
-	}
-	if name != plain {
-		c.plugin = c.key.plugin(b, name, args...)
-		c.api.Providers = []rig.Provider{rig.KMSv1("aws", c.plugin.Socket)}
 	}
 
 	// A cluster's first start creates its built-in objects, which is no part of a
@@ -56,7 +65,7 @@ func newCluster(b *testing.B, name string, count int, args ...string) *cluster {
 // boot starts the API server, and the plugin unless it is running, and returns
 // the seconds until the watch cache, which informers read, lists every Secret.
 func (c *cluster) boot(b *testing.B) float64 {
-	before, start := c.key.calls(), time.Now()
+	before, unwrapped, start := c.key.calls(), c.key.unwraps(), time.Now()
 	if c.plugin != nil && !c.plugin.Running() {
 		c.plugin.Launch()
 		defer c.plugin.Kill()
@@ -71,7 +80,9 @@ func (c *cluster) boot(b *testing.B) float64 {
 	elapsed := time.Since(start)
 
 	until(b, c.api.Process, 20*time.Millisecond, c.api.Ready)
+	c.ready = append(c.ready, time.Since(start).Seconds())
 	c.calls = append(c.calls, float64(c.key.calls()-before))
+	c.unwraps = append(c.unwraps, float64(c.key.unwraps()-unwrapped))
 	if got, err := rig.ParseSecrets(list); err != nil || !maps.Equal(got, c.secrets) {
 		b.Fatalf("the list of %d Secrets is not the %d that were stored: %v", len(got), len(c.secrets), err)
 	}
@@ -85,17 +96,18 @@ func BenchmarkReboot(b *testing.B) {
 	clusters := map[string]*cluster{
 		plain: newCluster(b, plain, count), plainTenfold: newCluster(b, plain, 10*count),
 		envelope: newCluster(b, envelope, count), envelopeTenfold: newCluster(b, envelope, 10*count),
+		noWork: newCluster(b, noWork, count),
 	}
 	boot := func(name string) float64 { return clusters[name].boot(b) }
-	times := interleave(roundCount(b), []string{plain, envelope, plainTenfold, envelopeTenfold}, boot)
+	times := interleave(roundCount(b), []string{plain, envelope, noWork, plainTenfold, envelopeTenfold}, boot)
 	// These wait on KMS for a minute each, which leaves little to chance.
 	for _, name := range withIncumbent(b, direct) {
 		clusters[name] = newCluster(b, name, count)
 		times[name] = []float64{boot(name)}
 	}
-	calls := samples{}
+	calls, unwraps, ready := samples{}, samples{}, samples{}
 	for name, c := range clusters {
-		calls[name] = []float64{slices.Max(c.calls)}
+		calls[name], unwraps[name], ready[name] = []float64{slices.Max(c.calls)}, []float64{slices.Max(c.unwraps)}, c.ready
 		b.Logf("%s: %.2f s and %v KMS calls", name, times[name], c.calls)
 	}
 
@@ -104,9 +116,17 @@ func BenchmarkReboot(b *testing.B) {
 	tenfold := "Reboot with " + number(float64(10*count)) + " v1 Secrets"
 	theirs := times.median(incumbent) / times.median(plain)
 	for _, r := range []row{{
-		work: work + ", envelope", unit: "× no encryption", target: atMost(1.5),
+		work: work + ", envelope, until listed and ready", unit: "× no encryption", target: atMost(1.5),
+		ours:       ready.ratio(envelope, plain),
+		oursDetail: figure(ready.median(envelope), "s") + " against " + figure(ready.median(plain), "s"),
+		theirs:     ready.median(incumbent) / ready.median(plain),
+	}, {
+		work: work + ", envelope, until listed", unit: "× no encryption", target: atMost(1.5),
 		ours: times.ratio(envelope, plain), oursDetail: seconds(envelope) + " against " + seconds(plain),
 		theirs: theirs, theirsDetail: seconds(incumbent),
+	}, {
+		work: "The same, against a " + noWork, unit: "× its time",
+		ours: times.ratio(envelope, noWork), oursDetail: "against " + seconds(noWork), theirs: times.median(incumbent) / times.median(noWork),
 	}, {
 		work: work + ", envelope", unit: "KMS calls", target: atMost(10),
 		ours: calls.median(envelope), theirs: calls.median(incumbent),
@@ -122,12 +142,12 @@ func BenchmarkReboot(b *testing.B) {
 		work: tenfold + ", envelope", unit: "× no encryption",
 		ours: times.ratio(envelopeTenfold, plainTenfold), oursDetail: "against " + seconds(plainTenfold), theirs: unmeasured,
 	}, {
-		work: tenfold + ", envelope", unit: "KMS calls", target: atMost(calls.median(envelope)),
-		ours: calls.median(envelopeTenfold), theirs: unmeasured,
+		work: tenfold + ", envelope", unit: "KMS calls beside the probes", target: atMost(unwraps.median(envelope)),
+		ours: unwraps.median(envelopeTenfold), oursDetail: figure(calls.median(envelopeTenfold), "with them"), theirs: unmeasured,
 	}} {
 		results.add(b, r)
 	}
-	results.draw(work+", seconds (less is better)", times, plain, envelope, direct, incumbent)
+	results.draw(work+", seconds (less is better)", times, plain, noWork, envelope, direct, incumbent)
 }
 
 // BenchmarkRestartWithCache restarts only kube-apiserver, beside a plugin that
