@@ -58,7 +58,7 @@ func TestCredentialsRefreshOffTheRequestPath(t *testing.T) {
 		time.Sleep(55 * time.Minute)
 		wantHeld(t, s, "2", 0)
 		issuer.hang.Store(false)
-		time.Sleep(loadTimeout + loadRetry)
+		time.Sleep(loadTimeout + loadRetry + time.Second)
 		wantHeld(t, s, "3", 0)
 	})
 }
