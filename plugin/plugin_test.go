@@ -6,13 +6,13 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	api "k8s.io/kms/apis/v2"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/faketime"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/fault"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/keyring"
 )
@@ -76,7 +76,7 @@ func TestAPanicIsAnErrorThatQuotesNothing(t *testing.T) {
 }
 
 func TestRepeatsAreCountedAndNotLogged(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		s, log := newTestServer(nil, true)
 		fail := func(class fault.Class) {
 			_ = s.method("v2", fault.Decrypt).handle(t.Context(), "u1", func(context.Context) (string, error) {

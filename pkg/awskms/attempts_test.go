@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/faketime"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/fault"
 )
 
@@ -103,7 +104,7 @@ func TestWhereACallEnds(t *testing.T) {
 		"a replica refuses a blob":       {home: hang, r1: step{class: fault.BadData}, anyKey: true, class: fault.Outage, never: "r2"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			faketime.Test(t, func(t *testing.T) {
 				s := newScripted(t, func(region string) step {
 					if region == c.never {
 						t.Errorf("asked %s", region)
@@ -119,7 +120,7 @@ func TestWhereACallEnds(t *testing.T) {
 }
 
 func TestTheDeadlineReportsTheLastRealCause(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		var n atomic.Int32
 		s := newScripted(t, func(string) step {
 			if n.Add(1) == 1 {
@@ -141,7 +142,7 @@ func TestNoCallerStarvesUnderAQuota(t *testing.T) {
 	}
 	for _, quota := range []func() func() bool{bucket, perSecond} {
 		for _, callers := range []int{32, 256} {
-			synctest.Test(t, func(t *testing.T) {
+			faketime.Test(t, func(t *testing.T) {
 				allow := quota()
 				s := newScripted(t, func(string) step {
 					if !allow() {
@@ -161,7 +162,7 @@ func TestNoCallerStarvesUnderAQuota(t *testing.T) {
 
 func TestAnOutageIsNotMultiplied(t *testing.T) {
 	for _, outage := range []step{{5 * time.Millisecond, fault.Outage}, {5 * time.Millisecond, fault.Throttled}, {wait: forever}} {
-		synctest.Test(t, func(t *testing.T) {
+		faketime.Test(t, func(t *testing.T) {
 			var over atomic.Bool
 			s := newScripted(t, func(string) step {
 				if over.Load() {
@@ -183,7 +184,7 @@ func TestAnOutageIsNotMultiplied(t *testing.T) {
 
 func TestABurstSurvivesTheLossOfHome(t *testing.T) {
 	for _, dark := range []step{{class: fault.Outage}, {wait: forever}} {
-		synctest.Test(t, func(t *testing.T) {
+		faketime.Test(t, func(t *testing.T) {
 			s := newScripted(t, func(region string) step {
 				if region == "home" {
 					return dark
@@ -198,7 +199,7 @@ func TestABurstSurvivesTheLossOfHome(t *testing.T) {
 }
 
 func TestTheGateAdmitsInOrder(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		g := newGate()
 		for range maxWindow {
 			if err := g.enter(t.Context(), time.Now()); err != nil {

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/faketime"
 )
 
 // issuer hands out numbered credentials that last an hour.
@@ -48,7 +50,7 @@ func wantHeld(t *testing.T, s *source, id string, limit time.Duration) *held {
 }
 
 func TestCredentialsRefreshOffTheRequestPath(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		s, issuer := startSource(t)
 		wantHeld(t, s, "1", 0)
 		time.Sleep(31 * time.Minute)
@@ -64,7 +66,7 @@ func TestCredentialsRefreshOffTheRequestPath(t *testing.T) {
 }
 
 func TestRejectedCredentialsAreLoadedAgainOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		s, issuer := startSource(t)
 		first := wantHeld(t, s, "1", 0)
 		for range 100 {
@@ -79,7 +81,7 @@ func TestRejectedCredentialsAreLoadedAgainOnce(t *testing.T) {
 }
 
 func TestDoubtedCredentialsServeUntilReplaced(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		s, issuer := startSource(t)
 		first := wantHeld(t, s, "1", 0)
 		time.Sleep(trustFresh)
@@ -94,7 +96,7 @@ func TestDoubtedCredentialsServeUntilReplaced(t *testing.T) {
 }
 
 func TestASourceThatIsAlwaysLateStillServes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		s, issuer := startSource(t)
 		issuer.latency = 12 * time.Second
 		if _, err := s.get(t.Context()); !errors.Is(err, errLate) {

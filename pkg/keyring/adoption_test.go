@@ -5,9 +5,9 @@ import (
 	"errors"
 	"math/rand/v2"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/faketime"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/fault"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
 )
@@ -71,7 +71,7 @@ func TestTheKeyIDNamesTheMakerWhileAChangeSpreads(t *testing.T) {
 }
 
 func TestEarlyProbesAdoptNothing(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		kms := newFakeKMS()
 		r := start(t, kms, Options{Key: alias})
 		kms.point(keyB)
@@ -87,7 +87,7 @@ func TestEarlyProbesAdoptNothing(t *testing.T) {
 }
 
 func TestARefusedPinAdoptsAtOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		kms := newFakeKMS()
 		r := start(t, kms, Options{Key: alias})
 		kms.point(keyB)
@@ -130,7 +130,7 @@ func (f fakeRecovery) Annotations(seed []byte) (map[string][]byte, error) {
 }
 
 func TestKeyIDMarks(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		opts := Options{Key: keyA, Format: ciphertext.Envelope, Recovery: fakeRecovery{}, TrackKeyMaterial: true, KeyIDSuffix: "2"}
 		sealed := start(t, newFakeKMS(), opts).mustSeal()
 		if sealed.KeyID != keyA+"#envelope,recovery=d1,material=m1,suffix=2" || !bytes.Equal(sealed.Annotations["copy.example"], seed) {
@@ -145,7 +145,7 @@ func TestKeyIDMarks(t *testing.T) {
 
 func TestTrackedMaterialNamesTheMaker(t *testing.T) {
 	for _, format := range []ciphertext.Format{ciphertext.Direct, ciphertext.Envelope} {
-		synctest.Test(t, func(t *testing.T) {
+		faketime.Test(t, func(t *testing.T) {
 			kms := newFakeKMS()
 			r := start(t, kms, Options{Key: keyA, Format: format, TrackKeyMaterial: true})
 			kms.with(func() { kms.material = "m2" })
@@ -162,7 +162,7 @@ func TestTrackedMaterialNamesTheMaker(t *testing.T) {
 }
 
 func TestTheKEKLastsThirtyDays(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		kms := newFakeKMS()
 		foreign := written(t, kms, keyA, ciphertext.Envelope)
 		r := start(t, kms, Options{Key: keyA, Format: ciphertext.Envelope, HealthInterval: time.Hour})
@@ -208,7 +208,7 @@ func TestAllowedKeys(t *testing.T) {
 }
 
 func TestABrokenTargetDoesNotHideARevocation(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		kms := newFakeKMS()
 		r := start(t, kms, Options{Key: alias, Format: ciphertext.Envelope})
 		data := r.mustSeal().Ciphertext

@@ -9,12 +9,13 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/faketime"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/fault"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
 )
 
 func TestTheKEKCannotBeReadBack(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		kms := newFakeKMS()
 		r := start(t, kms, Options{Key: keyA, Format: ciphertext.Envelope, CacheSize: 10, Context: map[string]string{"a": "b"}})
 		data := r.mustSeal().Ciphertext
@@ -24,7 +25,7 @@ func TestTheKEKCannotBeReadBack(t *testing.T) {
 }
 
 func TestADirectBlobIsNoKEK(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		r := start(t, newFakeKMS(), Options{Key: keyA, CacheSize: 10})
 		data := r.mustSeal().Ciphertext
 		r.wantRead(data, "")
@@ -76,7 +77,7 @@ func TestIdenticalReadsShareACallThatOutlivesItsLeader(t *testing.T) {
 }
 
 func TestALateReaderOutlivesAHungCall(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		kms := newFakeKMS()
 		r := start(t, kms, Options{Key: keyA})
 		data := r.mustSeal().Ciphertext
@@ -136,7 +137,7 @@ func TestAPurgeWinsAgainstAnUnwrapInFlight(t *testing.T) {
 }
 
 func TestAReplicaDoesNotOverruleAnEarlierKeysRefusal(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		kms := newFakeKMS()
 		data := written(t, kms, keyB, ciphertext.Envelope)
 		r := start(t, kms, Options{Key: keyA})
@@ -153,7 +154,7 @@ func TestAReplicaDoesNotOverruleAnEarlierKeysRefusal(t *testing.T) {
 }
 
 func TestAFloodStaysWithinEachBound(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		kms := newFakeKMS()
 		envelope := written(t, kms, keyA, ciphertext.Envelope)
 		r := start(t, kms, Options{Key: keyA, CacheSize: 100})
@@ -180,7 +181,7 @@ func TestAFloodStaysWithinEachBound(t *testing.T) {
 }
 
 func TestACallerCannotChangeTheCache(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		r := start(t, newFakeKMS(), Options{Key: keyA, CacheSize: 1})
 		data := r.mustSeal().Ciphertext
 		for range 2 {
@@ -194,7 +195,7 @@ func TestACallerCannotChangeTheCache(t *testing.T) {
 }
 
 func TestARefusalOutlastsAnAliasMove(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		kms := newFakeKMS()
 		r := start(t, kms, Options{Key: alias})
 		data := r.mustSeal().Ciphertext
@@ -214,7 +215,7 @@ func TestARefusalOutlastsAnAliasMove(t *testing.T) {
 }
 
 func TestADirectProbeDoesNotVouchForAKEK(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		kms := newFakeKMS()
 		data := written(t, kms, keyA, ciphertext.Envelope)
 		r := start(t, kms, Options{Key: keyA})
@@ -227,7 +228,7 @@ func TestADirectProbeDoesNotVouchForAKEK(t *testing.T) {
 }
 
 func TestAFormerContextStillReads(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		kms, first, merged := newFakeKMS(), map[string]string{"a": "b"}, map[string]string{"a": "b", "c": "d"}
 		old := start(t, kms, Options{Key: keyA, Context: merged}).mustSeal().Ciphertext
 		r := start(t, kms, Options{Key: keyA, Context: first, FormerContext: merged})
@@ -237,7 +238,7 @@ func TestAFormerContextStillReads(t *testing.T) {
 }
 
 func TestARequestEndsBeforeItsCallerGivesUp(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		kms := newFakeKMS()
 		kms.fail("", "", fault.Outage)
 		kms.with(func() { kms.latency = 24 * time.Hour })

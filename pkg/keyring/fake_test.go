@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/faketime"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/fault"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/awskms"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
@@ -251,7 +252,7 @@ func (r ring) logged(text string) int {
 func eachFormat(t *testing.T, test func(t *testing.T, format ciphertext.Format, mark string)) {
 	for format, mark := range map[ciphertext.Format]string{ciphertext.Direct: "", ciphertext.Envelope: "#envelope"} {
 		t.Run(fmt.Sprint(format), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { test(t, format, mark) })
+			faketime.Test(t, func(t *testing.T) { test(t, format, mark) })
 		})
 	}
 }

@@ -3,9 +3,9 @@ package keyring
 import (
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/faketime"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/fault"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
 )
@@ -58,7 +58,7 @@ func TestFailureAtStart(t *testing.T) {
 		{alias, fault.Encrypt, fault.Denied, Denied, ""},
 		{alias, fault.Decrypt, fault.Denied, Denied, keyA},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		faketime.Test(t, func(t *testing.T) {
 			kms := newFakeKMS()
 			kms.fail(c.op, "", c.class)
 			r := start(t, kms, Options{Key: c.key})
@@ -89,7 +89,7 @@ func TestOneRefusalIsNotAState(t *testing.T) {
 }
 
 func TestOnlySuccessEndsARevocation(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		kms := newFakeKMS()
 		r := start(t, kms, Options{Key: keyA})
 		for _, class := range []fault.Class{fault.Revoked, fault.Outage, fault.Denied} {
@@ -117,7 +117,7 @@ func TestARoleThatMayOnlyEncryptWritesNothing(t *testing.T) {
 }
 
 func TestRequestsWakeTheProberButDoNotChangeTheState(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		kms := newFakeKMS()
 		old := written(t, kms, keyB, ciphertext.Direct)
 		r := start(t, kms, Options{Key: keyA})

@@ -10,13 +10,13 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
 	kmsv1 "k8s.io/kms/apis/v1beta1"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/faketime"
 )
 
 // oldPlugin speaks only KMS v1, and reverses what it is given.
@@ -157,7 +157,7 @@ func TestDifferencesFromTheIncumbent(t *testing.T) {
 }
 
 func TestATestThatIgnoresItsDeadlineIsLeftBehind(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
 		release := make(chan struct{})
 		defer close(release)
 		ctx, cancel := context.WithTimeout(t.Context(), totalTime)
