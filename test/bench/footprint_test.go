@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"github.com/aws-encryption-provider/aws-encryption-provider/test/internal/rig"
 )
 
@@ -82,4 +84,19 @@ func peakMemory(b *testing.B, plugin *rig.Plugin) float64 {
 		b.Fatalf("read VmHWM: %v", err)
 	}
 	return 1024 * kibibytes
+}
+
+// cpuTime returns the seconds of CPU that a running program has used.
+func cpuTime(b *testing.B, p *rig.Process) float64 {
+	b.Helper()
+	proc, err := procfs.NewProc(p.PID())
+	if err != nil {
+		b.Logf("CPU time is not measured: %v", err)
+		return unmeasured
+	}
+	stat, err := proc.Stat()
+	if err != nil {
+		b.Fatal(err)
+	}
+	return stat.CPUTime()
 }

@@ -23,6 +23,8 @@ type cluster struct {
 	calls   []float64 // to KMS, in each boot
 	unwraps []float64 // those of the calls that were not a probe's
 	ready   []float64 // seconds until it had listed and was ready too
+
+	apiCPU, pluginCPU []float64 // seconds, until it had listed
 }
 
 // newCluster stores the Secrets as three control-plane nodes would have, each
@@ -78,6 +80,10 @@ func (c *cluster) boot(b *testing.B) float64 {
 		return err
 	})
 	elapsed := time.Since(start)
+	c.apiCPU = append(c.apiCPU, cpuTime(b, c.api.Process))
+	if c.plugin != nil {
+		c.pluginCPU = append(c.pluginCPU, cpuTime(b, c.plugin.Process))
+	}
 
 	until(b, c.api.Process, 20*time.Millisecond, c.api.Ready)
 	c.ready = append(c.ready, time.Since(start).Seconds())
@@ -105,9 +111,10 @@ func BenchmarkReboot(b *testing.B) {
 		clusters[name] = newCluster(b, name, count)
 		times[name] = []float64{boot(name)}
 	}
-	calls, unwraps, ready := samples{}, samples{}, samples{}
+	calls, unwraps, ready, apiCPU, pluginCPU := samples{}, samples{}, samples{}, samples{}, samples{}
 	for name, c := range clusters {
 		calls[name], unwraps[name], ready[name] = []float64{slices.Max(c.calls)}, []float64{slices.Max(c.unwraps)}, c.ready
+		apiCPU[name], pluginCPU[name] = c.apiCPU, c.pluginCPU
 		b.Logf("%s: %.2f s and %v KMS calls", name, times[name], c.calls)
 	}
 
@@ -127,6 +134,11 @@ func BenchmarkReboot(b *testing.B) {
 	}, {
 		work: "The same, against a " + noWork, unit: "× its time",
 		ours: times.ratio(envelope, noWork), oursDetail: "against " + seconds(noWork), theirs: times.median(incumbent) / times.median(noWork),
+	}, {
+		work: "CPU time until listed, the plugin", unit: "s", ours: pluginCPU.median(envelope), theirs: pluginCPU.median(incumbent),
+	}, {
+		work: "CPU time until listed, kube-apiserver", unit: "s", ours: apiCPU.median(envelope), theirs: apiCPU.median(incumbent),
+		oursDetail: figure(apiCPU.median(plain), "s with no encryption"),
 	}, {
 		work: work + ", envelope", unit: "KMS calls", target: atMost(10),
 		ours: calls.median(envelope), theirs: calls.median(incumbent),
