@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"strings"
 	"testing"
 	"time"
 
@@ -73,17 +72,16 @@ func BenchmarkCacheMemory(b *testing.B) {
 // only Linux tells.
 func peakMemory(b *testing.B, plugin *rig.Plugin) float64 {
 	b.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", plugin.PID()))
+	proc, err := procfs.NewProc(plugin.PID())
 	if err != nil {
 		b.Logf("memory is not measured: %v", err)
 		return unmeasured
 	}
-	var kibibytes float64
-	_, line, _ := strings.Cut(string(status), "VmHWM:")
-	if _, err := fmt.Sscan(line, &kibibytes); err != nil {
-		b.Fatalf("read VmHWM: %v", err)
+	status, err := proc.NewStatus()
+	if err != nil || status.VmHWM == 0 {
+		b.Fatalf("the plugin's status gives no VmHWM: %v", err)
 	}
-	return 1024 * kibibytes
+	return float64(status.VmHWM)
 }
 
 // cpuTime returns the seconds of CPU that a running program has used.

@@ -6,12 +6,13 @@ package bench
 import (
 	"context"
 	"net"
-	"os"
 	"path/filepath"
 	"testing"
 
 	"google.golang.org/grpc"
 	api "k8s.io/kms/apis/v1beta1"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/test/internal/rig"
 )
 
 // noWork names the plugin that shows what kube-apiserver and gRPC cost alone.
@@ -36,12 +37,7 @@ func (echo) Decrypt(_ context.Context, r *api.DecryptRequest) (*api.DecryptRespo
 
 // serveEcho serves echo from this process, and returns its socket.
 func serveEcho(b *testing.B) string {
-	dir, err := os.MkdirTemp("", "echo") // short enough for a socket
-	if err != nil {
-		b.Fatal(err)
-	}
-	b.Cleanup(func() { _ = os.RemoveAll(dir) })
-	socket := filepath.Join(dir, "kms.sock")
+	socket := filepath.Join(rig.TempDir(b), "kms.sock")
 	listener, err := net.Listen("unix", socket)
 	if err != nil {
 		b.Fatal(err)

@@ -18,7 +18,7 @@ import (
 type cluster struct {
 	secrets rig.Secrets
 	key     key
-	plugin  *rig.Plugin // nil with no encryption
+	plugin  *rig.Plugin // nil with no encryption or the no-work plugin
 	api     *rig.APIServer
 	calls   []float64 // to KMS, in each boot
 	unwraps []float64 // those of the calls that were not a probe's
@@ -31,10 +31,12 @@ type cluster struct {
 // through a plugin of its own: in the envelope format that makes three KEKs.
 func newCluster(b *testing.B, name string, count int, args ...string) *cluster {
 	c := &cluster{secrets: rig.Secrets{}, key: newKey(b), api: rig.NewAPIServer(b, rig.APIServerOptions{})}
+	provider := rig.Identity() // writes the Secrets, unless a plugin does
 	switch name {
 	case plain:
 	case noWork:
-		c.api.Providers = []rig.Provider{rig.KMSv1("aws", serveEcho(b))}
+		provider = rig.KMSv1("aws", serveEcho(b))
+		c.api.Providers = []rig.Provider{provider}
 	default:
 		c.plugin = c.key.plugin(b, name, args...)
 		c.api.Providers = []rig.Provider{rig.KMSv1("aws", c.plugin.Socket)}
@@ -43,16 +45,13 @@ func newCluster(b *testing.B, name string, count int, args ...string) *cluster {
 	for node := range nodes {
 		secrets := stored.Secrets(fmt.Sprintf("node%d", node), (count+node)/nodes)
 		maps.Copy(c.secrets, secrets)
-		switch name {
-		case plain:
-			c.api.Etcd.Put(stored.Encode(b, secrets, rig.Identity()))
-		case noWork:
-			c.api.Etcd.Put(stored.Encode(b, secrets, c.api.Providers[0]))
-		default:
-			writer := c.key.readyPlugin(b, name)
-			c.api.Etcd.Put(stored.Encode(b, secrets, rig.KMSv1("aws", writer.Socket)))
-			writer.Kill()
+		if c.plugin == nil {
+			c.api.Etcd.Put(stored.Encode(b, secrets, provider))
+			continue
 		}
+		writer := c.key.readyPlugin(b, name)
+		c.api.Etcd.Put(stored.Encode(b, secrets, rig.KMSv1("aws", writer.Socket)))
+		writer.Kill()
 	}
 
 	// A cluster's first start creates its built-in objects, which is no part of a
