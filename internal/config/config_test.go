@@ -52,6 +52,7 @@ func TestContextIsNeverTidied(t *testing.T) {
 		"[a=b,c=d]":     {"a": "b", "c": "d"},
 		"a=b=c,A=":      {"a": "b=c", "A": ""},
 		"a=b , c=d":     {"a": "b ", " c": "d"}, //nolint:gocritic // the blank is the point
+		"a=b, c=d ":     {"a": "b", " c": "d "}, //nolint:gocritic // so is the one at the end
 		`"a=b,c=d"`:     {"a": "b,c=d"},
 		"'a=b'":         {"'a": "b'"},
 		"a=1,a=2":       {"a": "2"},
