@@ -56,8 +56,8 @@ func parseServers(values []string) ([]string, error) {
 }
 
 // survey asks the servers of --servers, or else those of the kubernetes Service
-// and whichever answer at the kubeconfig's address. Metrics are costly, so it
-// stops sampling at the number that an earlier survey found, if that is above 0.
+// and whichever answer at the kubeconfig's address. earlier is how many servers
+// an earlier survey found; more may have joined since.
 func (s surveyor) survey(ctx context.Context, earlier int) survey {
 	addresses := s.named
 	if len(addresses) == 0 {
@@ -83,8 +83,7 @@ func (s surveyor) survey(ctx context.Context, earlier int) survey {
 	if len(s.named) > 0 {
 		return result
 	}
-	enough := max(result.expected, earlier)
-	for misses, total := 0, 0; total < maxSamples && (enough == 0 || len(result.servers) < enough); total++ {
+	for misses, total := 0, 0; total < maxSamples && (result.expected == 0 || len(result.servers) < result.expected); total++ {
 		found, err := s.scrape(ctx, s.api.base)
 		if err != nil {
 			result.errs = append(result.errs, err.Error())
@@ -93,7 +92,7 @@ func (s surveyor) survey(ctx context.Context, earlier int) survey {
 		if misses++; !slices.ContainsFunc(result.servers, found.same) {
 			result.servers, misses = append(result.servers, found), 0
 		}
-		several := enough > 1 || len(result.servers) > 1
+		several := max(result.expected, earlier, len(result.servers)) > 1
 		if misses == manySamples || misses == fewSamples && !several {
 			break
 		}

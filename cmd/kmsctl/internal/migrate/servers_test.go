@@ -92,6 +92,26 @@ func TestServersBehindOneAddress(t *testing.T) {
 	}
 }
 
+func TestServerJoinsDuringRun(t *testing.T) {
+	t.Parallel()
+	f := newFakeAPI(t, 1)
+	scrapesSince := 0
+	f.intercept = func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path != "/metrics" || f.patches == 0 {
+			return false
+		}
+		if scrapesSince++; scrapesSince%2 == 1 {
+			return false
+		}
+		fmt.Fprint(w, metricsText(2, "key-old"))
+		return true
+	}
+	r := f.report("--require-key-id=key-a")
+	wantTotal(t, r, false, tally{Objects: 1, Rewritten: 1})
+	wantText(t, r.Error, "--require-key-id does not hold")
+	wantWarning(t, r, "disagree on the key id")
+}
+
 func TestAdvertisedServers(t *testing.T) {
 	t.Parallel()
 	f, other := newFakeAPI(t, 1), newFakeAPI(t, 0)
