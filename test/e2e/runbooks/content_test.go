@@ -129,7 +129,7 @@ func wantContentKept(t *testing.T, api *rig.APIServer, p rig.Provider, before st
 
 // createOtherKinds makes objects with defaults, allocations or a time to live.
 func createOtherKinds(t *testing.T, api *rig.APIServer) {
-	const pod = `{"containers":[{"name":"a","image":"a","resources":{"limits":{"cpu":"0.5"}}}]}`
+	const pod = `{"tolerations":[{"operator":"Exists"}],"containers":[{"name":"a","image":"a","resources":{"limits":{"cpu":"0.5"}}}]}`
 	kubectl(t, api, `{"apiVersion":"v1","kind":"ServiceAccount","metadata":{"name":"default"}}
 {"apiVersion":"v1","kind":"Pod","metadata":{"name":"a"},"spec":`+pod+`}
 {"apiVersion":"v1","kind":"Service","metadata":{"name":"a"},"spec":{"type":"NodePort","ports":[{"port":80}]}}

@@ -71,7 +71,9 @@ func migrate(t *testing.T, code int, kubeconfig string, args ...string) migratio
 	t.Helper()
 	result := kmsctl(t, append([]string{"migrate", "--kubeconfig", kubeconfig, "-o", "json"}, args...)...).Run(t)
 	var m migration
-	must(t, json.Unmarshal([]byte(wantExit(t, result, code).Stdout), &m))
+	if err := json.Unmarshal([]byte(result.Stdout), &m); err != nil || result.Code != code {
+		t.Fatalf("exit status %d, want %d; report: %v; failures: %+v\n%s", result.Code, code, err, m.Failures, result.Stderr)
+	}
 	return m
 }
 

@@ -42,7 +42,7 @@ func TestMigrate(t *testing.T) {
 	api := rig.StartAPIServer(t, rig.APIServerOptions{
 		Resources: []string{"*.*"},
 		Users:     []rig.User{{Name: "operator"}},
-		Args:      []string{"--authorization-mode=RBAC"},
+		Args:      []string{"--authorization-mode=RBAC", "--disable-admission-plugins=DefaultTolerationSeconds"},
 	})
 	cases := []struct {
 		namespace string
@@ -61,8 +61,9 @@ func TestMigrate(t *testing.T) {
 	}
 	createOddObjects(t, api)
 	createOtherKinds(t, api)
+	createOutdatedObjects(t, api)
 	before := readOddObjects(t, api)
-	api.Providers = []rig.Provider{p, rig.Identity()}
+	api.Providers, api.Args = []rig.Provider{p, rig.Identity()}, api.Args[:1]
 	api.Restart()
 
 	// The rig fails the test that started a program, so these are not subtests.
@@ -71,6 +72,8 @@ func TestMigrate(t *testing.T) {
 		t.Log(c.namespace)
 		c.run(t, scenes[c.namespace])
 	}
+	wantManagedFieldsRevised(t, api)
+	wantPodLeftAlone(t, api)
 	wantEverythingMoved(t, api, p)
 }
 

@@ -67,6 +67,9 @@ func findMutators(ctx context.Context, c *catalog) mutators {
 // risk says why updates of res might be changed, or is empty.
 func (m mutators) risk(res resource) string {
 	switch {
+	case res.String() == "pods":
+		// DefaultTolerationSeconds, for one, is on by default, and no API lists it.
+		return "kube-apiserver's built-in admission can change them"
 	case m.unknown != nil:
 		return fmt.Sprintf("mutating webhooks and policies could not be listed (%v)", m.unknown)
 	case slices.ContainsFunc(m.rules, func(r admissionRule) bool { return r.covers(res) }):

@@ -18,6 +18,11 @@ type object struct {
 	fields map[string][sha256.Size]byte
 }
 
+// managedFields is not content: it is the server's record of who wrote what,
+// which the server revises on any update once it names another group, a removed
+// version or an earlier schema.
+const managedFields = "metadata.managedFields"
+
 func (o object) String() string {
 	if o.Namespace == "" {
 		return o.Name
@@ -71,7 +76,7 @@ func (o *object) read(r io.Reader) error {
 	return err
 }
 
-// differences names the fields in which two objects differ.
+// differences names the fields in which the content of two objects differs.
 func (o object) differences(other object) []string {
 	var names []string
 	for name, digest := range o.fields {
@@ -85,5 +90,5 @@ func (o object) differences(other object) []string {
 		}
 	}
 	slices.Sort(names)
-	return names
+	return slices.DeleteFunc(names, func(name string) bool { return name == managedFields })
 }

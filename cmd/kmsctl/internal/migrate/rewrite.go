@@ -39,6 +39,10 @@ type rewriter struct {
 	allowChanges bool
 	// rehearse makes each write a dry run first, to see what admission does to it.
 	rehearse atomic.Bool
+
+	// revised counts the objects whose managedFields the server changed.
+	revised      atomic.Int64
+	firstRevised object
 }
 
 func (w *rewriter) rewrite(ctx context.Context, o object) (outcome, error) {
@@ -87,6 +91,7 @@ func (w *rewriter) try(ctx context.Context, o object) (outcome, error) {
 			return failed, fmt.Errorf("left alone, because admission would change its %s; exempt this user from the mutating webhook or policy, or pass --allow-admission-changes", fields)
 		}
 		if w.dryRun {
+			w.noteRevision(o, after)
 			return checked, nil
 		}
 	}
@@ -101,7 +106,28 @@ func (w *rewriter) try(ctx context.Context, o object) (outcome, error) {
 		w.rehearse.Store(true)
 		return failed, fmt.Errorf("rewritten, but the API server changed its %s; check the object, and the cluster's mutating admission", fields)
 	}
+	w.noteRevision(o, after)
 	return rewritten, nil
+}
+
+func (w *rewriter) noteRevision(before, after object) {
+	if before.fields[managedFields] != after.fields[managedFields] && w.revised.Add(1) == 1 {
+		w.firstRevised = before
+	}
+}
+
+// revisions is a warning about managedFields, or empty. Call it once every
+// rewrite has returned.
+func (w *rewriter) revisions() string {
+	if w.revised.Load() == 0 {
+		return ""
+	}
+	verb := "revised"
+	if w.dryRun {
+		verb = "would revise"
+	}
+	return fmt.Sprintf("%s: the API server %s %s on %d of them, such as %s. Any update does that to records of another API group, a removed version or an earlier schema",
+		w.resource, verb, managedFields, w.revised.Load(), oneLine(w.firstRevised.String()))
 }
 
 func (w *rewriter) changes(before, after object) string {

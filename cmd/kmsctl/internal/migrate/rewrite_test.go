@@ -179,6 +179,24 @@ func TestAdmissionChanges(t *testing.T) {
 	})
 }
 
+func TestManagedFieldsAreTheServersOwn(t *testing.T) {
+	t.Parallel()
+	f := newFakeAPI(t, 3)
+	for _, name := range []string{"s001", "s002"} {
+		f.secrets[name].Metadata.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "old", APIVersion: "gone/v1"}}
+	}
+	f.admit = func(s *fakeSecret) { s.Metadata.ManagedFields = nil }
+
+	r := f.report("--dry-run", "--concurrency=1")
+	wantTotal(t, r, true, tally{Objects: 3, Checked: 3})
+	wantWarning(t, r, "secrets: the API server would revise metadata.managedFields on 2 of them, such as default/s001")
+	r = f.report("--concurrency=1")
+	wantTotal(t, r, true, tally{Objects: 3, Rewritten: 3})
+	wantWarning(t, r, "secrets: the API server revised metadata.managedFields on 2 of them, such as default/s001")
+	f.wantStale(0)
+	wantWarning(t, f.report(), "")
+}
+
 func TestAdmissionRules(t *testing.T) {
 	t.Parallel()
 	for rule, want := range map[[3]string]bool{

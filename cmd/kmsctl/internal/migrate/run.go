@@ -85,11 +85,14 @@ func (m *migration) prepare(ctx context.Context) error {
 			return err
 		}
 	}
-	if !m.allowChanges && !m.dryRun {
+	if m.guarded() {
 		m.mutators = findMutators(ctx, catalog)
 	}
 	return nil
 }
+
+// guarded reports whether the run writes, and must keep admission from changing objects.
+func (m *migration) guarded() bool { return !m.allowChanges && !m.dryRun }
 
 func (m *migration) migrate(ctx context.Context) error {
 	before := m.survey(ctx, 0)
@@ -134,7 +137,7 @@ func (m *migration) warn(message string) {
 
 func (m *migration) migrateResource(ctx context.Context, res resource) error {
 	w := &rewriter{api: m.api, resource: res, dryRun: m.dryRun, allowChanges: m.allowChanges}
-	if risk := m.mutators.risk(res); risk != "" {
+	if risk := m.mutators.risk(res); risk != "" && m.guarded() {
 		w.rehearse.Store(true)
 		m.progress.note(fmt.Sprintf("%s: %s, so each is tried as a dry run first", res, risk))
 	}
@@ -186,6 +189,9 @@ func (m *migration) migrateResource(ctx context.Context, res resource) error {
 	err := group.Wait()
 	m.progress.end()
 	m.report.Resources = append(m.report.Resources, counts)
+	if warning := w.revisions(); warning != "" {
+		m.warn(warning)
+	}
 	if err == nil {
 		err = listErr
 	}
