@@ -21,6 +21,9 @@ const requestTimeout = 70 * time.Second
 
 // A client makes single requests to one address. client-go supplies TLS and
 // credentials; its REST layer is not used, since that retries by its own rules.
+//
+// HTTP/1.1 is a little faster, but HTTP/2 keeps to one connection, so that
+// behind a load balancer /readyz is asked of the server that gave an error.
 type client struct {
 	base string
 	http *http.Client
