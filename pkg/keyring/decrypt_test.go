@@ -114,6 +114,25 @@ func TestARefusalDropsOnlyThatKeysMaterial(t *testing.T) {
 	}
 }
 
+func TestALeaseRunsFromTheUnwrapThatBeganIt(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
+		kms := newFakeKMS()
+		data := written(t, kms, keyA, ciphertext.Direct)
+		r := start(t, kms, Options{Key: keyA, CacheSize: 10})
+		const sinceProbe = interval / 2
+		time.Sleep(sinceProbe)
+		r.wantRead(data, "")
+		kms.fail("", "", fault.Outage)
+
+		time.Sleep(grace - sinceProbe)
+		r.want(GraceExpired, keyA)
+		time.Sleep(sinceProbe - time.Nanosecond)
+		r.wantRead(data, "")
+		time.Sleep(time.Nanosecond)
+		r.wantRead(data, fault.Outage)
+	})
+}
+
 func TestAPurgeWinsAgainstAnUnwrapInFlight(t *testing.T) {
 	eachFormat(t, func(t *testing.T, format ciphertext.Format, _ string) {
 		kms := newFakeKMS()

@@ -94,9 +94,11 @@ func TestCacheStopsWhenTheGraceEnds(t *testing.T) {
 			d.awaitState("grace_expired")
 			d.wantAnswers(answers{200, 503, "not ok", keyID}, outage.Code)
 			hasty := d.v2().within(time.Second)
-			hasty.wantNoRead(s, codes.Unavailable, intact)
 			hasty.wantNoWrite(codes.Unavailable)
-			await(t, "the earlier key's lease to end", func() bool { return hasty.decrypt(earlier) != nil })
+			// A lease that began after the last good probe ends that much after the state's grace.
+			await(t, "the leases to end", func() bool { return d.metric("cache_entries") == 0 })
+			hasty.wantNoRead(s, codes.Unavailable, intact)
+			hasty.wantNoRead(earlier, codes.Unavailable, intact)
 
 			mend()
 			d.awaitState("ok")
