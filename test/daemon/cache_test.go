@@ -90,14 +90,14 @@ func TestCacheStopsWhenTheGraceEnds(t *testing.T) {
 			earlier := newDaemon(t, d.kms, d.kms.CreateKey(home), flag).run().v2().write()
 			s := d.v2().write()
 			d.v2().read(s, earlier)
+			d.awaitProbes(3) // so that the lease, like the state, runs from a probe and not from that read
 			mend := d.kms.Inject(outage)
 			d.awaitState("grace_expired")
 			d.wantAnswers(answers{200, 503, "not ok", keyID}, outage.Code)
 			hasty := d.v2().within(time.Second)
-			hasty.wantNoWrite(codes.Unavailable)
-			// A lease that began after the last good probe ends that much after the state's grace.
-			await(t, "the leases to end", func() bool { return d.metric("cache_entries") == 0 })
 			hasty.wantNoRead(s, codes.Unavailable, intact)
+			hasty.wantNoWrite(codes.Unavailable)
+			await(t, "the earlier key's lease to end", func() bool { return d.metric("cache_entries") == 0 })
 			hasty.wantNoRead(earlier, codes.Unavailable, intact)
 
 			mend()
