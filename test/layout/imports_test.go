@@ -15,6 +15,9 @@ const (
 	kmsctl = "cmd/kmsctl/internal/"
 )
 
+// onlyFiles are the parts of kmsctl that reach no cluster.
+var onlyFiles = []string{"encconfig", "files", "check", "render", "plan", "verify"}
+
 func under(pkg string, folders ...string) bool {
 	return slices.ContainsFunc(folders, func(folder string) bool { return strings.HasPrefix(pkg+"/", folder+"/") })
 }
@@ -31,8 +34,8 @@ func brokenRule(from, to string) string {
 		return "only main imports a command"
 	case under(from, kmsctl+"terminal", kmsctl+"newfile") && under(to, "cmd"):
 		return "terminal and newfile import nothing of kmsctl"
-	case under(from, kmsctl+"install") && under(to, kmsctl+"cluster", kmsctl+"storage"):
-		return "install knows only files"
+	case inKmsctl && under(part, onlyFiles...) && !under(from, kmsctl+"command") && under(to, kmsctl+"cluster", kmsctl+"storage", kmsctl+"rollout"):
+		return part + " knows only files"
 	case under(from, kmsctl+"storage") && under(to, kmsctl+"cluster"):
 		return "storage works with no API server"
 	case under(from, "internal/config") && under(to, "pkg", "plugin", "healthz") && to != "pkg/ciphertext":

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
@@ -21,18 +21,18 @@ type API interface {
 	Connect(ctx context.Context) error
 	// Lock fails if another rollout runs. The context ends if the lock is lost.
 	Lock(ctx context.Context) (Lock, context.Context, error)
-	CheckAccess(ctx context.Context, stage stages.Stage) error
+	CheckAccess(ctx context.Context, stage plan.Stage) error
 	ControlPlane(ctx context.Context) ([]string, error)
 	Plugins(ctx context.Context) ([]cluster.Plugin, error)
 	// Servers returns those that answer, and an error if some do not.
 	Servers(ctx context.Context) ([]Server, error)
 	// Writers is Servers, with what each writes a stage's affected resources with.
-	Writers(ctx context.Context, stage stages.Stage, mayWrite bool) ([]Server, error)
+	Writers(ctx context.Context, stage plan.Stage, mayWrite bool) ([]Server, error)
 	// ReadThrough has one server read every object of the affected rules.
-	ReadThrough(ctx context.Context, server Server, stage stages.Stage) error
-	AwaitWriters(ctx context.Context, stage stages.Stage, keyID string) error
+	ReadThrough(ctx context.Context, server Server, stage plan.Stage) error
+	AwaitWriters(ctx context.Context, stage plan.Stage, keyID string) error
 	// Rewrite begins as AwaitWriters does.
-	Rewrite(ctx context.Context, stage stages.Stage, keyID string) (rewritten int, err error)
+	Rewrite(ctx context.Context, stage plan.Stage, keyID string) (rewritten int, err error)
 	EditKubeadm(ctx context.Context, edit func(current string) (string, error)) (found bool, err error)
 }
 
@@ -88,7 +88,7 @@ func (c *Cluster) Lock(ctx context.Context) (Lock, context.Context, error) {
 }
 
 // affected returns the resources of a stage's affected rules, or only those of one.
-func (c *Cluster) affected(stage stages.Stage, only ...int) []cluster.Resource {
+func (c *Cluster) affected(stage plan.Stage, only ...int) []cluster.Resource {
 	return slices.DeleteFunc(slices.Clone(c.resources), func(res cluster.Resource) bool {
 		i := node.RuleFor(stage.Rules, res.String())
 		// These are the core group's events under another name.
@@ -97,17 +97,17 @@ func (c *Cluster) affected(stage stages.Stage, only ...int) []cluster.Resource {
 }
 
 // CheckAccess implements API.
-func (c *Cluster) CheckAccess(ctx context.Context, stage stages.Stage) error {
+func (c *Cluster) CheckAccess(ctx context.Context, stage plan.Stage) error {
 	return c.CheckRewriteAccess(ctx, c.affected(stage), "")
 }
 
 // Servers implements API.
 func (c *Cluster) Servers(ctx context.Context) ([]Server, error) {
-	return c.Writers(ctx, stages.Stage{}, false)
+	return c.Writers(ctx, plan.Stage{}, false)
 }
 
 // Writers implements API.
-func (c *Cluster) Writers(ctx context.Context, stage stages.Stage, mayWrite bool) ([]Server, error) {
+func (c *Cluster) Writers(ctx context.Context, stage plan.Stage, mayWrite bool) ([]Server, error) {
 	if c.Cluster == nil {
 		if err := c.Connect(ctx); err != nil {
 			return nil, err
@@ -129,12 +129,12 @@ func (c *Cluster) Writers(ctx context.Context, stage stages.Stage, mayWrite bool
 }
 
 // ReadThrough implements API.
-func (c *Cluster) ReadThrough(ctx context.Context, server Server, stage stages.Stage) error {
+func (c *Cluster) ReadThrough(ctx context.Context, server Server, stage plan.Stage) error {
 	return c.Cluster.ReadThrough(ctx, server.Started, c.affected(stage))
 }
 
 // wanted returns what the servers must write a rule's resources with.
-func wanted(stage stages.Stage, rule stages.Rule, keyID string) cluster.Want {
+func wanted(stage plan.Stage, rule plan.Rule, keyID string) cluster.Want {
 	writer := rule.Providers[0]
 	want := cluster.Want{Provider: cluster.Provider(writer.Kind)}
 	if stored.Provider(writer.Kind).IsKMS() {
@@ -147,7 +147,7 @@ func wanted(stage stages.Stage, rule stages.Rule, keyID string) cluster.Want {
 	settings, _ := config.Parse(stage.Plugin.Args)
 	isAlias := func(key config.Key) bool { return key.Name.IsAlias() }
 	switch {
-	case keyID == "" && stage.Purpose == stages.Today && slices.ContainsFunc(settings.Keys, isAlias):
+	case keyID == "" && stage.Purpose == plan.Today && slices.ContainsFunc(settings.Keys, isAlias):
 	case keyID == "" && settings.TrackKeyMaterial:
 	default:
 		want.KeyID = cmp.Or(keyID, writer.KeyID)
@@ -156,7 +156,7 @@ func wanted(stage stages.Stage, rule stages.Rule, keyID string) cluster.Want {
 }
 
 // eachRule calls do for each affected rule that has resources in this cluster.
-func (c *Cluster) eachRule(stage stages.Stage, keyID string, do func([]cluster.Resource, cluster.Want) error) error {
+func (c *Cluster) eachRule(stage plan.Stage, keyID string, do func([]cluster.Resource, cluster.Want) error) error {
 	for i, rule := range stage.Rules {
 		if resources := c.affected(stage, i); len(resources) > 0 {
 			if err := do(resources, wanted(stage, rule, keyID)); err != nil {
@@ -168,7 +168,7 @@ func (c *Cluster) eachRule(stage stages.Stage, keyID string, do func([]cluster.R
 }
 
 // AwaitWriters implements API.
-func (c *Cluster) AwaitWriters(ctx context.Context, stage stages.Stage, keyID string) error {
+func (c *Cluster) AwaitWriters(ctx context.Context, stage plan.Stage, keyID string) error {
 	return c.eachRule(stage, keyID, func(resources []cluster.Resource, want cluster.Want) error {
 		survey, err := c.Await(ctx, resources, want, c.Wait)
 		if err != nil {
@@ -185,7 +185,7 @@ func (c *Cluster) AwaitWriters(ctx context.Context, stage stages.Stage, keyID st
 }
 
 // Rewrite implements API.
-func (c *Cluster) Rewrite(ctx context.Context, stage stages.Stage, keyID string) (rewritten int, err error) {
+func (c *Cluster) Rewrite(ctx context.Context, stage plan.Stage, keyID string) (rewritten int, err error) {
 	err = c.eachRule(stage, keyID, func(resources []cluster.Resource, want cluster.Want) error {
 		options := c.RewriteOptions
 		options.Want = want

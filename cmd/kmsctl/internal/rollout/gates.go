@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
@@ -70,7 +70,7 @@ func (r *Rollout) checkAhead(ctx context.Context, at int) error {
 	}
 	for stage := at + 1; stage <= r.last(); stage++ {
 		plugin, before := r.Plan.Stages[stage].Plugin, r.Plan.Stages[stage-1].Plugin
-		if stage > at+1 && plugin.Restart == stages.Unchanged && slices.Equal(plugin.Args, before.Args) {
+		if stage > at+1 && plugin.Restart == plan.Unchanged && slices.Equal(plugin.Args, before.Args) {
 			continue
 		}
 		for _, name := range names {
@@ -130,14 +130,14 @@ func (r *Rollout) settle(ctx context.Context, stage int) error {
 }
 
 // tellKubeadm keeps the next upgrade or join from undoing an edit of kube-apiserver's manifest.
-func (r *Rollout) tellKubeadm(ctx context.Context, stage stages.Stage) error {
+func (r *Rollout) tellKubeadm(ctx context.Context, stage plan.Stage) error {
 	for _, f := range stage.APIServer.Files {
-		if f.Edit == nil || !f.Edit.Kubeadm || stage.Purpose == stages.Today {
+		if f.Edit == nil || !f.Edit.Kubeadm || stage.Purpose == plan.Today {
 			continue
 		}
 		found, err := r.API.EditKubeadm(ctx, func(current string) (string, error) {
 			edited, err := f.Edit.ClusterConfiguration([]byte(current))
-			if err != nil || stages.Digest([]byte(edited)) == stages.Digest([]byte(current)) {
+			if err != nil || plan.Digest([]byte(edited)) == plan.Digest([]byte(current)) {
 				return "", err
 			}
 			return edited, nil
@@ -183,8 +183,8 @@ func (r *Rollout) admit(ctx context.Context, stage int) error {
 // checkNewWrites has every running plugin read what the stage's will write.
 func (r *Rollout) checkNewWrites(ctx context.Context, stage int) error {
 	next, now := r.Plan.Stages[stage], r.Plan.Stages[stage-1]
-	throughKMS := func(rule stages.Rule) bool { return stored.Provider(rule.Providers[0].Kind).IsKMS() }
-	if next.Purpose != stages.Write || len(now.Plugin.Args) == 0 || !slices.ContainsFunc(next.Rules, throughKMS) {
+	throughKMS := func(rule plan.Rule) bool { return stored.Provider(rule.Providers[0].Kind).IsKMS() }
+	if next.Purpose != plan.Write || len(now.Plugin.Args) == 0 || !slices.ContainsFunc(next.Rules, throughKMS) {
 		return nil
 	}
 	names, err := r.names(ctx)
@@ -207,7 +207,7 @@ func (r *Rollout) checkNewWrites(ctx context.Context, stage int) error {
 
 // prove carries out a request for a proof, while the servers write as a stage has it.
 func (r *Rollout) prove(ctx context.Context, request node.Request, writing int) (node.Stored, error) {
-	request.Rewritten = slices.ContainsFunc(r.Plan.Stages[:writing+1], func(s stages.Stage) bool { return s.Rewrite })
+	request.Rewritten = slices.ContainsFunc(r.Plan.Stages[:writing+1], func(s plan.Stage) bool { return s.Rewrite })
 	for _, rule := range r.Plan.Stages[writing].Rules {
 		request.KeyID = cmp.Or(request.KeyID, wanted(r.Plan.Stages[writing], rule, r.keyID).KeyID)
 	}

@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/plan"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 )
@@ -67,7 +67,7 @@ func (d installer) look(ctx context.Context) (sighting, error) {
 		if !d.DryRun && slices.ContainsFunc(server.Writers, func(w cluster.Writer) bool { return w.Resource == "secrets" && !w.Proven() }) {
 			return s, fmt.Errorf("%s does not show what it writes Secrets with; let this user create and delete the Secret kube-system/%s", server.Address, cluster.ProbeName)
 		}
-		s.servers = append(s.servers, d.witness("the API server "+server.Address, func(stage stages.Stage) bool { return serverFits(server, stage) }))
+		s.servers = append(s.servers, d.witness("the API server "+server.Address, func(stage plan.Stage) bool { return serverFits(server, stage) }))
 	}
 	if labelled, err := d.API.ControlPlane(ctx); err != nil {
 		return s, err
@@ -77,8 +77,8 @@ func (d installer) look(ctx context.Context) (sighting, error) {
 	pods, err := d.API.Plugins(ctx)
 	for _, pod := range pods {
 		if shareSocket(pod.Flags, d.Plan.Stages[d.last()].Plugin.Args) {
-			s.plugins = append(s.plugins, d.witness("the pod "+pod.Pod, func(stage stages.Stage) bool {
-				return node.SameKeys(pod.Flags, stage.Plugin.Args) && (stage.Plugin.Revision == "" || stage.Plugin.Revision == pod.Annotations[stages.RevisionAnnotation])
+			s.plugins = append(s.plugins, d.witness("the pod "+pod.Pod, func(stage plan.Stage) bool {
+				return node.SameKeys(pod.Flags, stage.Plugin.Args) && (stage.Plugin.Revision == "" || stage.Plugin.Revision == pod.Annotations[plan.RevisionAnnotation])
 			}))
 		}
 	}
@@ -101,12 +101,12 @@ func (d installer) lookAtNodes(ctx context.Context, s *sighting) error {
 		state := answer.State
 		server, _ := serverOf(state, s.running) // match fails without one
 		states, s.loaded = append(states, state), s.loaded && state.APIServer.IsCurrent(server.Reloaded)
-		s.configs = append(s.configs, d.witness("the EncryptionConfiguration on "+name, func(stage stages.Stage) bool { return stage.Config == state.Config }))
+		s.configs = append(s.configs, d.witness("the EncryptionConfiguration on "+name, func(stage plan.Stage) bool { return stage.Config == state.Config }))
 	}
 	return match(names, states, s.running)
 }
 
-func (d installer) witness(name string, fits func(stages.Stage) bool) witness {
+func (d installer) witness(name string, fits func(plan.Stage) bool) witness {
 	w := witness{name: name}
 	for _, stage := range d.Plan.Stages {
 		w.fits = append(w.fits, fits(stage))
@@ -123,11 +123,11 @@ func shareSocket(a, b []string) bool {
 }
 
 // serverFits reports whether nothing that a server shows contradicts a stage.
-func serverFits(server Server, stage stages.Stage) bool {
+func serverFits(server Server, stage plan.Stage) bool {
 	names := map[string]bool{}
 	for _, rule := range stage.Rules {
 		for _, p := range rule.Providers {
-			if p.Kind == stages.KMSv2 {
+			if p.Kind == plan.KMSv2 {
 				names[p.Name] = true
 				if _, knows := server.KeyIDHashes[p.Name]; !knows {
 					return false
@@ -157,12 +157,12 @@ func (d installer) shows(s sighting, stage int) bool {
 		return false
 	}
 	now, before := d.Plan.Stages[stage], d.Plan.Stages[stage-1]
-	samePlugin := now.Plugin.Restart == stages.Unchanged && slices.Equal(now.Plugin.Args, before.Plugin.Args) && now.Plugin.Revision == before.Plugin.Revision
-	sameProviders := slices.EqualFunc(now.Rules, before.Rules, func(a, b stages.Rule) bool {
-		return slices.EqualFunc(a.Providers, b.Providers, func(p, q stages.Provider) bool { return p.Kind == q.Kind && p.Name == q.Name })
+	samePlugin := now.Plugin.Restart == plan.Unchanged && slices.Equal(now.Plugin.Args, before.Plugin.Args) && now.Plugin.Revision == before.Plugin.Revision
+	sameProviders := slices.EqualFunc(now.Rules, before.Rules, func(a, b plan.Rule) bool {
+		return slices.EqualFunc(a.Providers, b.Providers, func(p, q plan.Provider) bool { return p.Kind == q.Kind && p.Name == q.Name })
 	})
 	// A machine that Cluster API rebuilt has all of a stage, but kops keeps the configuration apart.
-	rebuilt := d.Plan.Target == plan.ClusterAPI && s.left(s.plugins, stage-1)
+	rebuilt := d.Plan.Target == render.ClusterAPI && s.left(s.plugins, stage-1)
 	return stage <= d.Placed || (samePlugin || s.left(s.plugins, stage-1)) && (sameProviders || s.loaded || s.left(s.servers, stage-1) || rebuilt)
 }
 

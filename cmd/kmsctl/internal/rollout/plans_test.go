@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/generate"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 )
 
@@ -91,7 +91,7 @@ var (
 )
 
 // plan runs kmsctl generate --from, and also returns each later stage's EncryptionConfiguration.
-func (c change) plan(t *testing.T) (*stages.Plan, [][]byte) {
+func (c change) plan(t *testing.T) (*plan.Plan, [][]byte) {
 	t.Helper()
 	today, out := t.TempDir(), t.TempDir()
 	for path, content := range c.files {
@@ -103,9 +103,9 @@ func (c change) plan(t *testing.T) (*stages.Plan, [][]byte) {
 	cmd.SetOut(io.Discard)
 	cmd.SetErr(io.Discard)
 	must.Do(t, cmd.Execute())
-	plan, configs := must.Get(stages.Load(out)), [][]byte{nil}
-	for _, stage := range plan.Stages[1:] {
+	p, configs := must.Get(plan.Load(out)), [][]byte{nil}
+	for _, stage := range p.Stages[1:] {
 		configs = append(configs, must.Get(os.ReadFile(filepath.Join(out, stage.Dir, "encryption-config.yaml"))))
 	}
-	return plan, configs
+	return p, configs
 }

@@ -11,14 +11,14 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 )
 
 // Rollout is one run.
 type Rollout struct {
-	Plan *stages.Plan
+	Plan *plan.Plan
 	API  API
 	// Call carries out a request on a node. Without it the nodes cannot be
 	// reached, and Local stands in for them where etcd is needed.
@@ -76,9 +76,9 @@ type Report struct {
 
 // StageReport is what became of one stage.
 type StageReport struct {
-	Stage   int            `json:"stage"`
-	Purpose stages.Purpose `json:"purpose"`
-	Done    bool           `json:"done"`
+	Stage   int          `json:"stage"`
+	Purpose plan.Purpose `json:"purpose"`
+	Done    bool         `json:"done"`
 	// Nodes are those that this run took into it.
 	Nodes []string `json:"nodes"`
 }

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
@@ -25,9 +25,9 @@ var changes = map[string]change{
 
 func simulate(t *testing.T, c change, seed uint64, test func(*testing.T, *world)) {
 	t.Helper()
-	plan, configs := c.plan(t)
+	p, configs := c.plan(t)
 	synctest.Test(t, func(t *testing.T) {
-		test(t, newWorld(t, c, plan, configs, seed))
+		test(t, newWorld(t, c, p, configs, seed))
 		time.Sleep(time.Minute) // an installer may still be at work
 	})
 }
@@ -330,7 +330,7 @@ func (w without) Servers(ctx context.Context) ([]rollout.Server, error) {
 	return slices.DeleteFunc(servers, func(s rollout.Server) bool { return s.Address == w.name }), err
 }
 
-func (w without) Writers(ctx context.Context, _ stages.Stage, _ bool) ([]rollout.Server, error) {
+func (w without) Writers(ctx context.Context, _ plan.Stage, _ bool) ([]rollout.Server, error) {
 	return w.Servers(ctx)
 }
 
@@ -388,7 +388,7 @@ type silent struct{ *world }
 
 func (silent) Plugins(context.Context) ([]cluster.Plugin, error) { return nil, nil }
 
-func (s silent) Writers(ctx context.Context, _ stages.Stage, _ bool) ([]rollout.Server, error) {
+func (s silent) Writers(ctx context.Context, _ plan.Stage, _ bool) ([]rollout.Server, error) {
 	servers, err := s.Servers(ctx)
 	for _, server := range servers {
 		server.Writers[0].Evidence = cluster.NoEvidence

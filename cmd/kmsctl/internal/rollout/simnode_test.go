@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
 )
 
@@ -50,12 +50,12 @@ func (n *simNode) text(path string) []byte {
 }
 
 // stageOf returns the last stage that has some of the node's files.
-func (n *simNode) stageOf(files func(stages.Stage) []stages.File) int {
+func (n *simNode) stageOf(files func(plan.Stage) []plan.File) int {
 	if n.built >= 0 {
 		return n.built
 	}
 	for stage, s := range slices.Backward(n.plan.Stages) {
-		if !slices.ContainsFunc(files(s), func(f stages.File) bool { return f.Edit == nil && !f.Matches(n.text(f.Path)) }) {
+		if !slices.ContainsFunc(files(s), func(f plan.File) bool { return f.Edit == nil && !f.Matches(n.text(f.Path)) }) {
 			return stage
 		}
 	}
@@ -63,7 +63,7 @@ func (n *simNode) stageOf(files func(stages.Stage) []stages.File) int {
 }
 
 func (n *simNode) pluginOnDisk() int {
-	stage := n.stageOf(func(s stages.Stage) []stages.File { return s.Plugin.Files })
+	stage := n.stageOf(func(s plan.Stage) []plan.File { return s.Plugin.Files })
 	if stage < 0 || len(n.plan.Stages[stage].Plugin.Args) == 0 || n.brokenPlugin > 0 && stage >= n.brokenPlugin {
 		return -1
 	}
@@ -74,7 +74,7 @@ func (n *simNode) serverOnDisk() int {
 	if manifest := string(n.text(serverPod)) + string(n.text(serverUnit)); n.built < 0 && !strings.Contains(manifest, "--encryption-provider-config=") {
 		return 0
 	}
-	stage := n.stageOf(func(s stages.Stage) []stages.File { return s.APIServer.Files })
+	stage := n.stageOf(func(s plan.Stage) []plan.File { return s.APIServer.Files })
 	if n.built >= 0 {
 		stage = n.builtConfig
 	}
@@ -89,7 +89,7 @@ func (n *simNode) restartSoon(p *program) {
 	p.startAt = p.stopAt.Add(n.some(3 * time.Second))
 }
 
-func (n *simNode) manifestOf(c stages.Component) string {
+func (n *simNode) manifestOf(c plan.Component) string {
 	if len(c.Files) == 0 || c.Unit != "" {
 		return ""
 	}
@@ -141,7 +141,7 @@ func (n *simNode) Read(path string) (*node.File, error) {
 	return nil, nil
 }
 
-func (n *simNode) Write(like stages.File, data []byte) error {
+func (n *simNode) Write(like plan.File, data []byte) error {
 	n.changed++
 	return n.change(n.name+" writes "+like.Path, func() { n.files[like.Path] = &node.File{Data: data, Modified: time.Now()} })
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
 )
 
@@ -42,7 +42,7 @@ func (p *placer) tell(ctx context.Context, name string, action node.Action, stag
 
 func (p *placer) forward(ctx context.Context, name string, stage int) error {
 	s := p.Plan.Stages[stage]
-	if s.Plugin.Restart != stages.Unchanged {
+	if s.Plugin.Restart != plan.Unchanged {
 		p.notef(stage, "%s: starting the new plugin", name)
 	}
 	if err := p.tell(ctx, name, node.PlacePlugin, stage); err != nil {
@@ -56,8 +56,8 @@ func (p *placer) forward(ctx context.Context, name string, stage int) error {
 		return err
 	}
 	switch s.APIServer.Restart {
-	case stages.Unchanged:
-	case stages.ByReload:
+	case plan.Unchanged:
+	case plan.ByReload:
 		p.notef(stage, "%s: waiting for kube-apiserver to reload its configuration", name)
 	default:
 		p.notef(stage, "%s: restarting kube-apiserver", name)
@@ -132,11 +132,11 @@ func (p *placer) back(ctx context.Context, name string, stage int) error {
 		if s.APIServer.MayReload {
 			servers, _ := p.API.Servers(ctx) // one that does not answer may have reloaded at any time
 			var found bool
-			if server, found = serverOf(s, servers); !found && p.Plan.Stages[stage].APIServer.Restart == stages.ByReload {
+			if server, found = serverOf(s, servers); !found && p.Plan.Stages[stage].APIServer.Restart == plan.ByReload {
 				return fmt.Errorf("%s: kube-apiserver does not say which files it runs", name)
 			}
 		}
-		if p.Plan.Stages[stage].APIServer.Restart != stages.Unchanged && !s.APIServer.IsCurrent(server.Reloaded) {
+		if p.Plan.Stages[stage].APIServer.Restart != plan.Unchanged && !s.APIServer.IsCurrent(server.Reloaded) {
 			return fmt.Errorf("%s: kube-apiserver still runs the new files", name)
 		}
 		return nil

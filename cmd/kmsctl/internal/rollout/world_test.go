@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
 	daemon "github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
@@ -23,7 +23,7 @@ import (
 
 // An object is a Secret in the simulated etcd.
 type object struct {
-	provider stages.Provider
+	provider plan.Provider
 	plugin   int // the stage of the plugin that wrapped its key
 	// stuck says that no rewrite reaches it.
 	stuck bool
@@ -33,7 +33,7 @@ type object struct {
 // server writes, and the world checks that each can read all that is stored.
 type world struct {
 	t      *testing.T
-	plan   *stages.Plan
+	plan   *plan.Plan
 	random *rand.Rand
 	// settings are the flags of each stage's plugin.
 	settings []daemon.Config
@@ -59,9 +59,9 @@ type world struct {
 var errKilled = errors.New("killed")
 
 // newWorld must be called in a synctest bubble.
-func newWorld(t *testing.T, c change, plan *stages.Plan, configs [][]byte, seed uint64) *world {
-	w := &world{t: t, plan: plan, configs: configs, random: rand.New(rand.NewPCG(seed, 0)), changesLeft: -1, callsLeft: -1}
-	for _, stage := range plan.Stages {
+func newWorld(t *testing.T, c change, p *plan.Plan, configs [][]byte, seed uint64) *world {
+	w := &world{t: t, plan: p, configs: configs, random: rand.New(rand.NewPCG(seed, 0)), changesLeft: -1, callsLeft: -1}
+	for _, stage := range p.Stages {
 		settings, _ := daemon.Parse(stage.Plugin.Args)
 		w.settings = append(w.settings, settings)
 	}
@@ -70,17 +70,17 @@ func newWorld(t *testing.T, c change, plan *stages.Plan, configs [][]byte, seed 
 		for path, content := range c.files {
 			n.files[path] = &node.File{Data: []byte(content), Modified: time.Now().Add(-time.Hour)}
 		}
-		if plan.ReplacesNodes {
+		if p.ReplacesNodes {
 			n.built = 0
 		}
-		last := plan.Stages[len(plan.Stages)-1]
+		last := p.Stages[len(p.Stages)-1]
 		n.plugin.manifest, n.server.manifest = n.manifestOf(last.Plugin.Component), n.manifestOf(last.APIServer)
 		n.start(&n.plugin, n.pluginOnDisk())
 		n.start(&n.server, 0)
 		n.server.started = n.server.started.Add(-time.Duration(len(w.nodes)) * time.Second)
 		w.nodes = append(w.nodes, n)
 	}
-	w.objects = slices.Repeat([]object{{provider: plan.Stages[0].Rules[0].Providers[0]}}, 20)
+	w.objects = slices.Repeat([]object{{provider: p.Stages[0].Rules[0].Providers[0]}}, 20)
 	go func() {
 		for {
 			select {
@@ -124,7 +124,7 @@ func (w *world) tick() {
 	}
 }
 
-func isKMS(p stages.Provider) bool { return strings.HasPrefix(p.Kind, "kms:") }
+func isKMS(p plan.Provider) bool { return strings.HasPrefix(p.Kind, "kms:") }
 
 func (w *world) write(n *simNode, i int) {
 	provider := w.plan.Stages[n.server.stage].Rules[0].Providers[0]
@@ -144,17 +144,17 @@ func (w *world) pluginReads(reader, writer int) bool {
 		(same(flags.Keys[0].Context) || slices.ContainsFunc(flags.PreviousContexts, same))
 }
 
-func alike(a, b stages.Provider) bool { return a.Kind == b.Kind && a.Name == b.Name }
+func alike(a, b plan.Provider) bool { return a.Kind == b.Kind && a.Name == b.Name }
 
 func (w *world) reads(server, plugin int, o object) bool {
-	return slices.ContainsFunc(w.plan.Stages[server].Rules[0].Providers, func(p stages.Provider) bool { return alike(p, o.provider) }) &&
+	return slices.ContainsFunc(w.plan.Stages[server].Rules[0].Providers, func(p plan.Provider) bool { return alike(p, o.provider) }) &&
 		(!isKMS(o.provider) || w.pluginReads(plugin, o.plugin))
 }
 
 // isCurrent reports whether kube-apiserver would see no reason to rewrite an object.
 func (w *world) isCurrent(o object, stage int) bool {
 	s := w.plan.Stages[stage]
-	return alike(o.provider, s.Rules[0].Providers[0]) && (o.provider.Kind != stages.KMSv2 || w.plan.Stages[o.plugin].Plugin.KeyID == s.Plugin.KeyID)
+	return alike(o.provider, s.Rules[0].Providers[0]) && (o.provider.Kind != plan.KMSv2 || w.plan.Stages[o.plugin].Plugin.KeyID == s.Plugin.KeyID)
 }
 
 func (w *world) spend(left *int) {
@@ -282,7 +282,7 @@ func (w *world) Lock(ctx context.Context) (rollout.Lock, context.Context, error)
 func (w *world) Holder() string                                                  { return "test" }
 func (w *world) Renew(ctx context.Context) error                                 { return ctx.Err() }
 func (w *world) Release()                                                        {}
-func (w *world) CheckAccess(context.Context, stages.Stage) error                 { return nil }
+func (w *world) CheckAccess(context.Context, plan.Stage) error                   { return nil }
 func (w *world) ControlPlane(context.Context) ([]string, error)                  { return nil, nil }
 
 func (w *world) EditKubeadm(context.Context, func(string) (string, error)) (bool, error) {
@@ -295,7 +295,7 @@ func (w *world) Plugins(context.Context) (pods []cluster.Plugin, err error) {
 	for _, n := range w.nodes {
 		if n.plugin.runs() {
 			p := w.plan.Stages[n.plugin.stage].Plugin
-			pods = append(pods, cluster.Plugin{Pod: n.name, Flags: p.Args, Annotations: map[string]string{stages.RevisionAnnotation: p.Revision}})
+			pods = append(pods, cluster.Plugin{Pod: n.name, Flags: p.Args, Annotations: map[string]string{plan.RevisionAnnotation: p.Revision}})
 		}
 	}
 	return pods, err
@@ -315,7 +315,7 @@ func (w *world) Servers(context.Context) (servers []rollout.Server, err error) {
 		}
 		providers := w.plan.Stages[n.server.stage].Rules[0].Providers
 		for _, p := range providers {
-			if p.Kind == stages.KMSv2 {
+			if p.Kind == plan.KMSv2 {
 				s.KeyIDHashes[p.Name] = cluster.Hash(w.plan.Stages[max(n.plugin.stage, 0)].Plugin.KeyID)
 			}
 		}
@@ -329,17 +329,17 @@ func (w *world) Servers(context.Context) (servers []rollout.Server, err error) {
 	return servers, err
 }
 
-func (w *world) Writers(ctx context.Context, _ stages.Stage, _ bool) ([]rollout.Server, error) {
+func (w *world) Writers(ctx context.Context, _ plan.Stage, _ bool) ([]rollout.Server, error) {
 	return w.Servers(ctx)
 }
 
 // ReadThrough passes, as a server with warm caches would.
-func (w *world) ReadThrough(context.Context, rollout.Server, stages.Stage) error {
+func (w *world) ReadThrough(context.Context, rollout.Server, plan.Stage) error {
 	defer w.mu.Unlock()
 	return w.enter()
 }
 
-func (w *world) AwaitWriters(_ context.Context, stage stages.Stage, _ string) error {
+func (w *world) AwaitWriters(_ context.Context, stage plan.Stage, _ string) error {
 	defer w.mu.Unlock()
 	err := w.enter()
 	for _, n := range w.nodes {
@@ -350,13 +350,13 @@ func (w *world) AwaitWriters(_ context.Context, stage stages.Stage, _ string) er
 	return err
 }
 
-func (w *world) Rewrite(ctx context.Context, stage stages.Stage, keyID string) (rewritten int, err error) {
+func (w *world) Rewrite(ctx context.Context, stage plan.Stage, keyID string) (rewritten int, err error) {
 	if err := w.AwaitWriters(ctx, stage, keyID); err != nil {
 		return 0, err
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	at := slices.IndexFunc(w.plan.Stages, func(s stages.Stage) bool { return s.Dir == stage.Dir })
+	at := slices.IndexFunc(w.plan.Stages, func(s plan.Stage) bool { return s.Dir == stage.Dir })
 	for i, o := range w.objects {
 		if !w.isCurrent(o, at) && !o.stuck && err == nil {
 			err = w.change("rewrite", func() { w.write(w.nodes[i%len(w.nodes)], i); rewritten++ })

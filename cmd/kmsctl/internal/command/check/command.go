@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/deployment"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/finding"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/rules"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
@@ -55,16 +55,16 @@ if the files hold neither a plugin nor an EncryptionConfiguration.`,
 			if len(loaded.Nodes) == 0 && len(loaded.Unread) == 0 {
 				return nothingToCheck(len(inputs), &report)
 			}
-			rules.Run(loaded, options, &report)
+			check.Run(loaded, options, &report)
 			task.End()
-			err = cmp.Or(rules.Incomplete(loaded), report.Print(cmd.OutOrStdout(), format))
+			err = cmp.Or(check.Incomplete(loaded), report.Print(cmd.OutOrStdout(), format))
 			if err == nil && !slices.ContainsFunc(loaded.Nodes, func(n *deployment.Node) bool { return len(n.Plugins)+len(n.Configs) > 0 }) {
 				return errors.New("the files hold neither the plugin nor an EncryptionConfiguration, so there is no verdict; name them too")
 			}
 			return err
 		},
 	}
-	rules.AddVersionFlags(cmd, &options)
+	check.AddVersionFlags(cmd, &options)
 	format.AddFlag(cmd)
 	return cmd
 }

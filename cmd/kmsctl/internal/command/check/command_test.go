@@ -11,10 +11,10 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/deployment"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/finding"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/rules"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/yamlfile"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
@@ -280,7 +280,7 @@ func FuzzCheck(f *testing.F) {
 		name := map[bool]string{false: "pod.yaml", true: "kms.service"}[isUnit]
 		inputs := []deployment.Input{{Name: "testdata/kubeadm/encryption.yaml"}, {Name: name, Named: true, Content: strings.NewReader(content)}}
 		var report finding.Report
-		rules.Run(deployment.Load(inputs, deployment.Options{}, &report), deployment.Options{}, &report)
+		check.Run(deployment.Load(inputs, deployment.Options{}, &report), deployment.Options{}, &report)
 		for _, found := range report.Findings {
 			if found.File == "" || found.Fix == "" || found.Line < 0 {
 				t.Errorf("incomplete finding: %+v", found)

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 

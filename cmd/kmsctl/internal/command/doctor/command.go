@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/deployment"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/rules"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
@@ -102,7 +102,7 @@ Exit status: 0 with no errors, 1 with some, 2 if it could not run.`,
 		})
 		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(name, cobra.NoFileCompletions))
 	}
-	rules.AddVersionFlags(cmd, &o.versions)
+	check.AddVersionFlags(cmd, &o.versions)
 	format.AddFlag(cmd)
 	o.where.Add(cmd)
 	cobra.CheckErr(flags.MarkHidden(childFlag))

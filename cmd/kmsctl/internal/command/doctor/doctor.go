@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/finding"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/nodefs"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/rules"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/yamlfile"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
 )
 
 const (
@@ -101,8 +101,8 @@ func makePlan(ctx context.Context, o options) plan {
 			"run doctor as root on a control-plane node, give --root or --manifests, or test a key with --key", host.Name(manifests))}
 	}
 
-	rules.Run(loaded, o.versions, report)
-	p := plan{report: report, err: rules.Incomplete(loaded)}
+	check.Run(loaded, o.versions, report)
+	p := plan{report: report, err: check.Incomplete(loaded)}
 	if len(node.Plugins) == 0 && len(sockets) == 0 && len(loaded.Unread) == 0 {
 		report.Add(finding.Socket, finding.Error, yamlfile.Pos{File: host.Name(manifests)}, "this node has no KMS plugin",
 			"install one with 'kmsctl generate', or test a key first with --key")

@@ -13,10 +13,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/deployment"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/finding"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/rules"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/yamlfile"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
 )
@@ -43,7 +43,7 @@ func (t tree) etcdTests(node *deployment.Node, report *finding.Report) []test {
 		}
 		wg.Wait()
 
-		pinned, hasBug := rules.PinnedEtcdName(node)
+		pinned, hasBug := check.PinnedEtcdName(node)
 		var uncovered []string
 		seen := 0
 		for i, endpoint := range endpoints {
@@ -70,7 +70,7 @@ func (t tree) etcdTests(node *deployment.Node, report *finding.Report) []test {
 		if len(uncovered) > 0 {
 			report.Add(finding.EtcdFailover, finding.Error, at,
 				fmt.Sprintf("kube-apiserver %s checks every etcd member's certificate against %s, which that of %s does not cover, so it cannot fail over",
-					node.Kubernetes, pinned, strings.Join(uncovered, " and ")), rules.EtcdFailoverFix(pinned))
+					node.Kubernetes, pinned, strings.Join(uncovered, " and ")), check.EtcdFailoverFix(pinned))
 		} else if hasBug && seen == len(endpoints) {
 			report.Passf(finding.EtcdFailover, "every etcd member's certificate covers %s, as kube-apiserver %s needs", pinned, node.Kubernetes)
 		}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/storagetest"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/kmsemu"
 )

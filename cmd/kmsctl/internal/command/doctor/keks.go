@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/deployment"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/finding"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/nodefs"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/kekfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/finding"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/yamlfile"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/setup"

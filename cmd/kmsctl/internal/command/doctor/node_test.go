@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc"
 	kmsv1 "k8s.io/kms/apis/v1beta1"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/faketime"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/kmsemu"
 )

@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/deployment"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/finding"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/yamlfile"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/unwrap"

@@ -17,8 +17,8 @@ import (
 	kmsv1 "k8s.io/kms/apis/v1beta1"
 	kmsv2 "k8s.io/kms/apis/v2"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/deployment"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
 )
 

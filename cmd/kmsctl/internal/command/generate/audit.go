@@ -14,7 +14,7 @@ import (
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster/audit"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/census"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
@@ -55,11 +55,11 @@ which equal cluster-admin, and nothing else.
 Their paths and etcd's address come from the flags, then from this node's
 kube-apiserver, and otherwise are kubeadm's.`,
 		Example: `  kmsctl generate audit --image ` + exampleAuditImage + ` --out audit \
-    --key ` + plan.ExampleKey + `
+    --key ` + render.ExampleKey + `
 
   # For kops, away from its nodes
   kmsctl generate audit --image ` + exampleAuditImage + ` --out audit \
-    --key ` + plan.ExampleKey + ` \
+    --key ` + render.ExampleKey + ` \
     --etcd-endpoints https://127.0.0.1:4001 \
     --etcd-cacert /srv/kubernetes/kube-apiserver/etcd-ca.crt \
     --etcd-cert /srv/kubernetes/kube-apiserver/etcd-client.crt \
@@ -90,10 +90,10 @@ func (o *auditOptions) run(cmd *cobra.Command) error {
 	}
 	if o.out == "" {
 		// The alert is no Kubernetes object, and the stream must be one that kubectl takes.
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s---\n# File: %s\n%s\n", manifests, auditAlertFile, plan.PrefixLines("# ", audit.Alert))
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s---\n# File: %s\n%s\n", manifests, auditAlertFile, render.PrefixLines("# ", audit.Alert))
 		return err
 	}
-	if err := writeFiles(o.out, []plan.File{{Name: auditFile, Content: manifests}, {Name: auditAlertFile, Content: audit.Alert}}, o.force); err != nil {
+	if err := writeFiles(o.out, []render.File{{Name: auditFile, Content: manifests}, {Name: auditAlertFile, Content: audit.Alert}}, o.force); err != nil {
 		return err
 	}
 	_, err = fmt.Fprintf(cmd.OutOrStdout(), `wrote %s, for kubectl apply -f

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 )
 
@@ -22,7 +22,7 @@ func generateAudit(t *testing.T, args ...string) (string, error) {
 	cmd.SilenceUsage, cmd.SilenceErrors = true, true
 	cmd.SetOut(&out)
 	cmd.SetErr(new(bytes.Buffer))
-	cmd.SetArgs(append([]string{"audit", "--root", t.TempDir(), "--key", plan.ExampleKey, "--image", exampleAuditImage}, args...))
+	cmd.SetArgs(append([]string{"audit", "--root", t.TempDir(), "--key", render.ExampleKey, "--image", exampleAuditImage}, args...))
 	err := cmd.Execute()
 	return out.String(), err
 }
@@ -84,9 +84,9 @@ spec:
 func TestAuditKeepsTextAsText(t *testing.T) {
 	t.Parallel()
 	const file = "/pki/$(HOME) #\n---\n'x'"
-	pod := auditPod(t, "--etcd-cacert", file, "--key", " "+plan.ExampleKey+"#envelope\r\n")
+	pod := auditPod(t, "--etcd-cacert", file, "--key", " "+render.ExampleKey+"#envelope\r\n")
 	wantMounts(t, pod, file, kubeadmEtcd.CertFile, kubeadmEtcd.KeyFile)
-	for _, want := range []string{"--require-key=" + plan.ExampleKey, "--etcd-cacert=/pki/$$(HOME) #\n---\n'x'"} {
+	for _, want := range []string{"--require-key=" + render.ExampleKey, "--etcd-cacert=/pki/$$(HOME) #\n---\n'x'"} {
 		if args := pod.Containers[0].Args; !slices.Contains(args, want) {
 			t.Errorf("no %q in %q", want, args)
 		}
@@ -112,8 +112,8 @@ func TestAuditRefusesBadFlags(t *testing.T) {
 }
 
 func TestOnlyAConfigurationInTheWayWarnsOfProviders(t *testing.T) {
-	for name, warns := range map[string]bool{auditFile: false, plan.ConfigFile: true} {
-		dir, files := t.TempDir(), []plan.File{{Name: name}}
+	for name, warns := range map[string]bool{auditFile: false, render.ConfigFile: true} {
+		dir, files := t.TempDir(), []render.File{{Name: name}}
 		must.Do(t, writeFiles(dir, files, false))
 		if err := writeFiles(dir, files, false); err == nil || strings.Contains(err.Error(), "providers") != warns {
 			t.Errorf("writing %s again: %v", name, err)

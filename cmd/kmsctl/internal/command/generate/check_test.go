@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/check"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 )
 
@@ -29,7 +29,7 @@ func runCheck(t *testing.T, args ...string) ([]checkFinding, error) {
 }
 
 // optionsFor returns the option sets that a target accepts on Kubernetes 1.minor.
-func optionsFor(target plan.Target, minor int, recipients string) [][]string {
+func optionsFor(target render.Target, minor int, recipients string) [][]string {
 	if !slices.Contains([]int{15, 22, 24, 25, 29, 34}, minor) {
 		return [][]string{nil} // no option changes here
 	}
@@ -39,7 +39,7 @@ func optionsFor(target plan.Target, minor int, recipients string) [][]string {
 		"--listen=/srv/kubernetes/kube-apiserver/my kms/é.sock", "--encryption-context=a={{ b }} $(c) ${d} %e: 'f' #😀",
 	}
 	if minor >= 29 {
-		everything = append(everything, "--"+plan.RecipientsFlag, recipients)
+		everything = append(everything, "--"+render.RecipientsFlag, recipients)
 	}
 	sets := [][]string{nil, everything}
 	if minor < 25 && !target.Unit {
@@ -53,7 +53,7 @@ func optionsFor(target plan.Target, minor int, recipients string) [][]string {
 	case minor >= 22:
 		sets = append(sets, []string{"--rootless"}, append(slices.Clone(everything), "--rootless", "--socket-group=120"))
 	}
-	if target.Name == plan.ClusterAPI {
+	if target.Name == render.ClusterAPI {
 		for _, set := range sets {
 			sets = append(sets, append(slices.Clone(set), "--cluster-api-version=v1beta1"))
 		}
@@ -63,7 +63,7 @@ func optionsFor(target plan.Target, minor int, recipients string) [][]string {
 
 func TestOutputPassesCheck(t *testing.T) {
 	recipients := must.TempFile(t, newIdentity(t).Recipient().String())
-	for _, target := range plan.Targets {
+	for _, target := range render.Targets {
 		// The releases on each side of every change.
 		for _, minor := range []int{15, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 33, 34, 37} {
 			kubernetes := fmt.Sprintf("1.%d", minor)
@@ -92,7 +92,7 @@ func TestOutputPassesCheck(t *testing.T) {
 
 // Passing means something only if check reads each target's output.
 func TestCheckReadsEveryTarget(t *testing.T) {
-	for _, target := range plan.Targets {
+	for _, target := range render.Targets {
 		findings, err := runCheck(t, generate(t, target.Name, "1.28").dir, "--kubernetes-version=1.29")
 		if err == nil || !slices.ContainsFunc(findings, func(f checkFinding) bool { return f.ID == "kms-v1-disabled" && f.Severity == "error" }) {
 			t.Errorf("%s: KMS v1 passes on 1.29: %v %+v", target.Name, err, findings)
@@ -101,7 +101,7 @@ func TestCheckReadsEveryTarget(t *testing.T) {
 }
 
 func TestPrintedOutputPassesCheck(t *testing.T) {
-	for _, target := range []string{"kops", "kubeadm", plan.ClusterAPI, "pod"} {
+	for _, target := range []string{"kops", "kubeadm", render.ClusterAPI, "pod"} {
 		stdout, _, err := execute(commandLine(target, "1.34")...)
 		if err != nil {
 			t.Fatal(err)

@@ -9,14 +9,14 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/plan"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/releases"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 )
 
 type options struct {
-	plan.Options
+	render.Options
 	from  []string
 	out   string
 	force bool
@@ -24,7 +24,7 @@ type options struct {
 
 // Command returns `kmsctl generate`.
 func Command() *cobra.Command {
-	o := &options{Options: plan.Options{Daemon: plan.DaemonFlags{}}}
+	o := &options{Options: render.Options{Daemon: render.DaemonFlags{}}}
 	cmd := &cobra.Command{
 		Use:   "generate TARGET --key KEY --image IMAGE --kubernetes-version V [--out DIR]",
 		Short: "Write everything that an installer needs to run the plugin",
@@ -38,22 +38,22 @@ For a running cluster, name its files with --from. The result is then a plan of
 at most three stages, for kmsctl rollout. What the flags do not mention stays as
 it is, and an empty value removes one of the daemon's flags.`,
 		Example: `  # Print what kubeadm needs
-  kmsctl generate kubeadm --kubernetes-version 1.34 --image ` + plan.ExampleImage + ` \
-    --key ` + plan.ExampleKey + `
+  kmsctl generate kubeadm --kubernetes-version 1.34 --image ` + render.ExampleImage + ` \
+    --key ` + render.ExampleKey + `
 
   # Write it for kops, with an alias; the policy needs the ARN behind that
-  kmsctl generate kops --kubernetes-version 1.34 --image ` + plan.ExampleImage + ` \
-    --key alias/k8s --key-arn ` + plan.ExampleKey + ` \
+  kmsctl generate kops --kubernetes-version 1.34 --image ` + render.ExampleImage + ` \
+    --key alias/k8s --key-arn ` + render.ExampleKey + ` \
     --out kms
 
   # Plan a running cluster's move to another key, on one of its nodes
   sudo kmsctl generate kubeadm --from /etc/kubernetes --out plan \
-    --key ` + plan.ExampleKey,
+    --key ` + render.ExampleKey,
 		DisableFlagsInUseLine: true,
 		Args:                  cobra.ArbitraryArgs,
 		RunE: func(_ *cobra.Command, args []string) error {
 			var names []string
-			for _, t := range plan.Targets {
+			for _, t := range render.Targets {
 				names = append(names, t.Name)
 			}
 			if len(args) == 0 {
@@ -68,7 +68,7 @@ it is, and an empty value removes one of the daemon's flags.`,
 	flags.StringSliceVar(&o.KeyARNs, "key-arn", nil, "for the policy, the key ARN behind an alias or key id; repeat it for each key that an alias will name")
 	flags.StringVar(&o.KMSAPI, "kms-api", "", "the KMS API's `version`, v1 or v2 (default: v2 if --kubernetes-version is 1.29 or later, or else today's, or v1)")
 	flags.StringArrayVar(&o.Env, "env", nil, "`NAME=VALUE` for the plugin, such as HTTPS_PROXY or AWS_USE_FIPS_ENDPOINT; repeatable")
-	flags.StringVar(&o.CABundle, plan.CABundleFlag, "", "a `file` of PEM certificates on this machine, for the plugin to trust instead of the usual roots")
+	flags.StringVar(&o.CABundle, render.CABundleFlag, "", "a `file` of PEM certificates on this machine, for the plugin to trust instead of the usual roots")
 	flags.StringArrayVar(&o.from, "from", nil, "plan a change from the files at this `path`; more paths may follow")
 	flags.StringVar(&o.CurrentKeyARN, "current-key-arn", "", "with --from, the key `ARN` behind today's alias or key id")
 	flags.BoolVar(&o.Prune, "prune", false, "with --from, also drop each provider, key and context that only reads")
@@ -76,7 +76,7 @@ it is, and an empty value removes one of the daemon's flags.`,
 	flags.StringVar(&o.out, "out", "", "write the files into this folder instead of printing them")
 	flags.BoolVar(&o.force, "force", false, "replace files that are already in that folder")
 	o.Daemon.AddTo(flags)
-	for _, t := range plan.Targets {
+	for _, t := range render.Targets {
 		cmd.AddCommand(o.command(t))
 	}
 	cmd.AddCommand(keyCommand())
@@ -85,8 +85,8 @@ it is, and an empty value removes one of the daemon's flags.`,
 	return cmd
 }
 
-func (o *options) command(t plan.Target) *cobra.Command {
-	image := " --image " + plan.ExampleImage
+func (o *options) command(t render.Target) *cobra.Command {
+	image := " --image " + render.ExampleImage
 	if t.Unit {
 		image = ""
 	}
@@ -94,7 +94,7 @@ func (o *options) command(t plan.Target) *cobra.Command {
 		Use:   t.Name,
 		Short: t.Summary,
 		Example: fmt.Sprintf("  kmsctl generate %s --kubernetes-version 1.34%s \\\n    --key %s \\\n    %s --out kms",
-			t.Name, image, plan.ExampleKey, t.Example),
+			t.Name, image, render.ExampleKey, t.Example),
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(o.from) > 0 {
 				return nil
@@ -110,16 +110,16 @@ func (o *options) command(t plan.Target) *cobra.Command {
 	} else {
 		flags.BoolVar(&o.Rootless, "rootless", false, "kube-apiserver does not run as root: share the socket with the group in --socket-group")
 	}
-	if t.Name == plan.ClusterAPI {
+	if t.Name == render.ClusterAPI {
 		flags.StringVar(&o.ClusterAPI, "cluster-api-version", "v1beta2", "the API version of the KubeadmControlPlane: v1beta1 or v1beta2")
 	}
 	if t.Unit {
-		flags.StringVar(&o.Binary, "binary", "", "where the daemon is on a node (default "+plan.DefaultBinary+")")
+		flags.StringVar(&o.Binary, "binary", "", "where the daemon is on a node (default "+render.DefaultBinary+")")
 	} else {
 		flags.BoolVar(&o.SELinux, "selinux", false, "give the pod the label spc_t, for nodes that enforce SELinux")
 		flags.BoolVar(&o.PodSecurityPolicy, "pod-security-policy", false, "add a PodSecurityPolicy and its binding (Kubernetes up to 1.24)")
 	}
-	if !t.Kops && t.Name != plan.ClusterAPI {
+	if !t.Kops && t.Name != render.ClusterAPI {
 		flags.StringVar(&o.ManifestsDir, "manifests", "", "with --from, the nodes' `folder` of static pods (default "+releases.ManifestsDir+")")
 	}
 	complete(cmd, flags)
@@ -138,7 +138,7 @@ func complete(cmd *cobra.Command, flags *pflag.FlagSet) {
 			directive = cobra.ShellCompDirectiveFilterDirs
 		case "kms-api":
 			choices = []string{"v1", "v2"}
-		case plan.RecipientsFlag, plan.KEKFlag, plan.CABundleFlag, "from":
+		case render.RecipientsFlag, render.KEKFlag, render.CABundleFlag, "from":
 			directive = cobra.ShellCompDirectiveDefault
 		}
 		// This fails only for a flag that is unknown or already has a function.
@@ -146,11 +146,11 @@ func complete(cmd *cobra.Command, flags *pflag.FlagSet) {
 	})
 }
 
-func (o *options) run(cmd *cobra.Command, t plan.Target, paths []string) error {
+func (o *options) run(cmd *cobra.Command, t render.Target, paths []string) error {
 	if err := checkOut(cmd); err != nil {
 		return err
 	}
-	if cmd.Flags().Changed(plan.CABundleFlag) && o.CABundle == "" {
+	if cmd.Flags().Changed(render.CABundleFlag) && o.CABundle == "" {
 		return errors.New("--ca-bundle is empty; name a file, or leave it out")
 	}
 	if len(o.from) > 0 {
@@ -161,11 +161,11 @@ func (o *options) run(cmd *cobra.Command, t plan.Target, paths []string) error {
 			return fmt.Errorf("--%s is about a running cluster; name its files with --from", flag)
 		}
 	}
-	p, err := plan.New(t, &o.Options)
+	p, err := render.New(t, &o.Options)
 	if err != nil {
 		return err
 	}
-	files, err := plan.Render(p)
+	files, err := render.Render(p)
 	if err != nil {
 		return err
 	}
@@ -173,7 +173,7 @@ func (o *options) run(cmd *cobra.Command, t plan.Target, paths []string) error {
 }
 
 // emit prints the files, or writes them into --out.
-func (o *options) emit(cmd *cobra.Command, files []plan.File, warnings []config.Problem) error {
+func (o *options) emit(cmd *cobra.Command, files []render.File, warnings []config.Problem) error {
 	for _, w := range warnings {
 		terminal.Warn(cmd.ErrOrStderr(), w.String())
 	}

@@ -8,7 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 )
 
@@ -28,7 +28,7 @@ func TestRefusals(t *testing.T) {
 		"1.12 is too old for pod":               commandLine("pod", "1.12"),
 		"1.14 is too old for kubeadm":           commandLine("kubeadm", "1.14"),
 		"kops 1.29 cannot run Kubernetes 1.30":  commandLine("kops", "1.30", "--kops-version=1.29.2"),
-		"give v1beta1":                          commandLine(plan.ClusterAPI, "1.30", "--cluster-api-version=v1alpha3"),
+		"give v1beta1":                          commandLine(render.ClusterAPI, "1.30", "--cluster-api-version=v1alpha3"),
 		"1.25 has no such API":                  commandLine("pod", "1.25", "--pod-security-policy"),
 		"always runs kube-apiserver as root":    commandLine("kubeadm", "1.21", "--rootless"),
 		"unknown flag: --rootless":              commandLine("kops", "1.34", "--rootless"),
@@ -37,20 +37,20 @@ func TestRefusals(t *testing.T) {
 		"port 8080 is taken":                    commandLine("kops", "1.34", "--health-port=8080"),
 		"systemd cannot run":                    commandLine("systemd", "1.34", "--binary=bin/daemon"),
 		`"a b" is not a group;`:                 commandLine("systemd", "1.34", "--socket-group=a b"),
-		"only KMS v2 stores a recovery copy":    commandLine("pod", "1.28", "--"+plan.RecipientsFlag, public),
-		"Cluster API allows a file 10240":       commandLine(plan.ClusterAPI, "1.34", "--"+plan.RecipientsFlag, must.TempFile(t, many.String())),
-		"holds a private key":                   with("--"+plan.RecipientsFlag, private),
-		"no such file":                          with("--"+plan.RecipientsFlag, public+".missing"),
+		"only KMS v2 stores a recovery copy":    commandLine("pod", "1.28", "--"+render.RecipientsFlag, public),
+		"Cluster API allows a file 10240":       commandLine(render.ClusterAPI, "1.34", "--"+render.RecipientsFlag, must.TempFile(t, many.String())),
+		"holds a private key":                   with("--"+render.RecipientsFlag, private),
+		"no such file":                          with("--"+render.RecipientsFlag, public+".missing"),
 		"--image: it is missing":                with("--image="),
 		`"<IMAGE>" is not an image reference`:   with("--image=<IMAGE>"),
 		"unfilled placeholder":                  with("--key", "<KEY>"),
-		"written for one key":                   with("--key", plan.ExampleKey+","+earlierKey),
+		"written for one key":                   with("--key", render.ExampleKey+","+earlierKey),
 		"the IAM policy needs the key's ARN":    with("--key", "alias/k8s"),
 		"alias/k8s is not a key ARN":            with("--key", "alias/k8s", "--key-arn", "alias/k8s"),
 		"is not the key in --key":               with("--key-arn", earlierKey),
-		"is not in us-east-1":                   with("--key", "alias/k8s", "--key-arn", plan.ExampleKey, "--region=us-east-1"),
-		"is not in the alias's account":         with("--key", "arn:aws:kms:eu-west-1:444455556666:alias/k8s", "--key-arn", plan.ExampleKey),
-		"is a single-Region key":                with("--key", "alias/k8s", "--key-arn", plan.ExampleKey, "--replica-regions=us-east-1"),
+		"is not in us-east-1":                   with("--key", "alias/k8s", "--key-arn", render.ExampleKey, "--region=us-east-1"),
+		"is not in the alias's account":         with("--key", "arn:aws:kms:eu-west-1:444455556666:alias/k8s", "--key-arn", render.ExampleKey),
+		"is a single-Region key":                with("--key", "alias/k8s", "--key-arn", render.ExampleKey, "--replica-regions=us-east-1"),
 		"--allowed-keys: the policy needs":      with("--allowed-keys=0000abcd-12ab-34cd-56ef-1234567890ab"),
 		`"sealed" is not a format`:              with("--format=sealed"),
 		"would use only the first":              with("--encryption-context=a=1", "--encryption-context=b=2"),
@@ -125,7 +125,7 @@ func TestPrintsWithoutOut(t *testing.T) {
 func TestOverwritesOnlyWithForce(t *testing.T) {
 	o := output{t, "kubeadm", t.TempDir()}
 	elsewhere := must.TempFile(t, "mine")
-	if err := os.Symlink(elsewhere, filepath.Join(o.dir, plan.ConfigFile)); err != nil {
+	if err := os.Symlink(elsewhere, filepath.Join(o.dir, render.ConfigFile)); err != nil {
 		t.Fatal(err)
 	}
 	args := commandLine("kubeadm", "1.34", "--out", o.dir)
@@ -140,16 +140,16 @@ func TestOverwritesOnlyWithForce(t *testing.T) {
 	if _, _, err := execute(args...); err == nil || !strings.Contains(err.Error(), "--force") {
 		t.Errorf("got %v, want an error that names --force", err)
 	}
-	wantList(t, "files", names(), plan.ConfigFile)
-	wantList(t, "content", []string{o.file(plan.ConfigFile)}, "mine")
+	wantList(t, "files", names(), render.ConfigFile)
+	wantList(t, "content", []string{o.file(render.ConfigFile)}, "mine")
 
 	stdout, _, err := execute(append(args, "--force")...)
 	if err != nil {
 		t.Fatal(err)
 	}
-	wantList(t, "files", names(), plan.StepsFile, plan.PodFile, plan.ConfigFile, plan.NodePolicyFile, "kubeadm.yaml")
-	must.Contain(t, o.file(plan.ConfigFile), "kind: EncryptionConfiguration")
-	must.Contain(t, stdout, filepath.Join(o.dir, plan.PodFile), o.file(plan.StepsFile))
+	wantList(t, "files", names(), render.StepsFile, render.PodFile, render.ConfigFile, render.NodePolicyFile, "kubeadm.yaml")
+	must.Contain(t, o.file(render.ConfigFile), "kind: EncryptionConfiguration")
+	must.Contain(t, stdout, filepath.Join(o.dir, render.PodFile), o.file(render.StepsFile))
 	if content, _ := os.ReadFile(elsewhere); string(content) != "mine" {
 		t.Errorf("it wrote through the link: %s", content)
 	}
@@ -157,7 +157,7 @@ func TestOverwritesOnlyWithForce(t *testing.T) {
 
 func TestBadOut(t *testing.T) {
 	blocked := t.TempDir()
-	if err := os.Mkdir(filepath.Join(blocked, plan.StepsFile), 0o755); err != nil {
+	if err := os.Mkdir(filepath.Join(blocked, render.StepsFile), 0o755); err != nil {
 		t.Fatal(err)
 	}
 	for out, want := range map[string]string{"": "--out is empty", must.TempFile(t, ""): "must name a folder", blocked: "nothing was written"} {

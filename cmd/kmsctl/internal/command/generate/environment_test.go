@@ -13,7 +13,7 @@ import (
 	"golang.org/x/net/http/httpproxy"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/awkward"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 )
@@ -42,9 +42,9 @@ func TestFilesReachThePlugin(t *testing.T) {
 	for _, target := range podTargets {
 		o := generate(t, target, "1.34", flags...)
 		pod := o.pod()
-		wantList(t, target, []string{o.onNode(plan.KEKFile), o.daemon().KEKFile, o.onNode(plan.CABundleFile), environment(pod)["AWS_CA_BUNDLE"]},
-			keks, plan.KEKPath, ca, plan.CABundlePath)
-		for i, path := range []string{plan.CABundlePath, plan.KEKPath} {
+		wantList(t, target, []string{o.onNode(render.KEKFile), o.daemon().KEKFile, o.onNode(render.CABundleFile), environment(pod)["AWS_CA_BUNDLE"]},
+			keks, render.KEKPath, ca, render.CABundlePath)
+		for i, path := range []string{render.CABundlePath, render.KEKPath} {
 			if mount := pod.Spec.Containers[0].VolumeMounts[1+i]; mount.MountPath != path || !mount.ReadOnly || pod.Spec.Volumes[1+i].HostPath.Path != path {
 				t.Errorf("%s: %s is mounted as %+v", target, path, mount)
 			}
@@ -54,8 +54,8 @@ func TestFilesReachThePlugin(t *testing.T) {
 		}
 	}
 	o := generate(t, "systemd", "1.34", flags...)
-	must.Contain(t, o.file(plan.UnitFile), "--kek-file="+plan.KEKPath, "\nEnvironment=AWS_CA_BUNDLE="+plan.CABundlePath+"\n")
-	must.Contain(t, o.file(plan.StepsFile), "place "+plan.KEKFile+" "+plan.KEKPath, "place "+plan.CABundleFile)
+	must.Contain(t, o.file(render.UnitFile), "--kek-file="+render.KEKPath, "\nEnvironment=AWS_CA_BUNDLE="+render.CABundlePath+"\n")
+	must.Contain(t, o.file(render.StepsFile), "place "+render.KEKFile+" "+render.KEKPath, "place "+render.CABundleFile)
 }
 
 func TestAProxyLetsMetadataPass(t *testing.T) {
@@ -75,7 +75,7 @@ func TestAProxyLetsMetadataPass(t *testing.T) {
 				t.Errorf("%q: %s goes through %v", flags, address, proxy)
 			}
 		}
-		if mode := must.Get(os.Stat(filepath.Join(o.dir, plan.PodFile))).Mode(); strings.Contains(flags[0], "@") && mode != 0o600 {
+		if mode := must.Get(os.Stat(filepath.Join(o.dir, render.PodFile))).Mode(); strings.Contains(flags[0], "@") && mode != 0o600 {
 			t.Errorf("the proxy's password is in a file of mode %v", mode)
 		}
 	}
@@ -96,7 +96,7 @@ func TestSELinuxAndMemory(t *testing.T) {
 	pod := generate(t, "kops", "1.34", "--selinux", "--cache-size=10240").pod()
 	wantList(t, "the pod", []string{pod.Spec.SecurityContext.SELinuxOptions.Type, environment(pod)["GOMEMLIMIT"], pod.Spec.Containers[0].Resources.Requests.Memory().String()},
 		"spc_t", "106MiB", "106Mi")
-	unit := generate(t, "systemd", "1.34").file(plan.UnitFile)
+	unit := generate(t, "systemd", "1.34").file(render.UnitFile)
 	if must.Contain(t, unit, "\nEnvironment=GOMEMLIMIT=96MiB\n", "\nMemoryLow=96M\n"); strings.Contains(unit, "MemoryMax") {
 		t.Error("a hard limit could kill the plugin")
 	}
@@ -106,15 +106,15 @@ func TestSELinuxAndMemory(t *testing.T) {
 
 func TestLivenessLeavesOutKMS(t *testing.T) {
 	const path = "/livez?exclude=kms-providers&exclude=kms-provider-0"
-	for _, target := range []string{"kubeadm", plan.ClusterAPI} {
+	for _, target := range []string{"kubeadm", render.ClusterAPI} {
 		o := generate(t, target, "1.28")
-		server := decode[corev1.Pod](t, o.onNode(plan.PatchFile)).Spec.Containers[0]
+		server := decode[corev1.Pod](t, o.onNode(render.PatchFile)).Spec.Containers[0]
 		must.Contain(t, server.LivenessProbe.HTTPGet.Path, path)
 		must.Contain(t, server.StartupProbe.HTTPGet.Path, path)
 	}
-	must.Contain(t, generate(t, "kubeadm", "1.21").file(plan.StepsFile), path)
-	must.Contain(t, generate(t, "pod", "1.28").file(plan.StepsFile), path)
-	must.Contain(t, generate(t, "kops", "1.30").file(plan.StepsFile), "makes the kubelet restart")
+	must.Contain(t, generate(t, "kubeadm", "1.21").file(render.StepsFile), path)
+	must.Contain(t, generate(t, "pod", "1.28").file(render.StepsFile), path)
+	must.Contain(t, generate(t, "kops", "1.30").file(render.StepsFile), "makes the kubelet restart")
 	for target, kubernetes := range map[string]string{"kubeadm": "1.29", "kops": "1.31"} {
 		for name, content := range readSite(t, generate(t, target, kubernetes).dir) {
 			if strings.Contains(content, "failing plugin") {
@@ -125,27 +125,27 @@ func TestLivenessLeavesOutKMS(t *testing.T) {
 }
 
 func TestAnAliasPassesItsOwnAllowedKeys(t *testing.T) {
-	allowed := generate(t, "pod", "1.34", "--key", "alias/k8s", "--key-arn", plan.ExampleKey, "--allowed-keys", earlierKey).daemon().AllowedKeys
-	if len(allowed) != 2 || allowed[1].String() != plan.ExampleKey {
+	allowed := generate(t, "pod", "1.34", "--key", "alias/k8s", "--key-arn", render.ExampleKey, "--allowed-keys", earlierKey).daemon().AllowedKeys
+	if len(allowed) != 2 || allowed[1].String() != render.ExampleKey {
 		t.Errorf("the plugin would refuse its own key: %v", allowed)
 	}
 }
 
 func TestPolicyReadsWhatCameBefore(t *testing.T) {
 	text := generate(t, "pod", "1.34", "--encryption-context=a=new", "--previous-key", otherRegion,
-		"--previous-encryption-context=a=old", "--previous-encryption-context=").file(plan.NodePolicyFile)
+		"--previous-encryption-context=a=old", "--previous-encryption-context=").file(render.NodePolicyFile)
 	got := map[string][]string{}
 	for _, action := range []string{"kms:Encrypt", "kms:Decrypt"} {
-		for _, key := range []string{plan.ExampleKey, otherRegion, earlierKey} {
+		for _, key := range []string{render.ExampleKey, otherRegion, earlierKey} {
 			for _, context := range []string{"a=new", "a=old", "", "a=other", "b=new"} {
-				if allows(decodeJSON[plan.Policy](t, text), action, key, context) {
+				if allows(decodeJSON[render.Policy](t, text), action, key, context) {
 					got[action+" "+key] = append(got[action+" "+key], context)
 				}
 			}
 		}
 	}
 	all := []string{"a=new", "a=old", ""}
-	if want := map[string][]string{"kms:Encrypt " + plan.ExampleKey: {"a=new"}, "kms:Decrypt " + plan.ExampleKey: all, "kms:Decrypt " + otherRegion: all}; !reflect.DeepEqual(got, want) {
+	if want := map[string][]string{"kms:Encrypt " + render.ExampleKey: {"a=new"}, "kms:Decrypt " + render.ExampleKey: all, "kms:Decrypt " + otherRegion: all}; !reflect.DeepEqual(got, want) {
 		t.Errorf("the policy allows %q", got)
 	}
 }
@@ -159,7 +159,7 @@ func TestWhatCannotWorkIsRefused(t *testing.T) {
 		"port 9100 is taken":          commandLine("terraform", "1.34", "--health-port=9100"),
 		"needs a capability":          with("--health-port=80"),
 		"no socket can be made":       with("--listen=/sys/kms/socket.sock"),
-		"a key that AWS manages":      with("--key", "alias/aws/ebs", "--key-arn", plan.ExampleKey),
+		"a key that AWS manages":      with("--key", "alias/aws/ebs", "--key-arn", render.ExampleKey),
 		"would never be ready":        with("--key", "alias/k8s", "--key-arn", multiRegionKey, "--previous-key", replicaKey),
 		"role is in another partitio": with("--role-arn=arn:aws-cn:iam::111122223333:role/kms"),
 		"has KMS v1 turned off":       with("--kms-api=v1"),

@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 )
 
@@ -27,7 +27,7 @@ func secondProvider() string {
 
 // withSecondPlugin adds a pod with these flags, through which ConfigMaps are written.
 func (s site) withSecondPlugin(flags ...string) site {
-	pod := pluginPod(plan.ExampleImage, append([]string{"/aws-encryption-provider", "--listen=/var/run/kmsplugin/second.sock", "--health-port=:8090"}, flags...)...)
+	pod := pluginPod(render.ExampleImage, append([]string{"/aws-encryption-provider", "--listen=/var/run/kmsplugin/second.sock", "--health-port=:8090"}, flags...)...)
 	pod = strings.NewReplacer("{name: kms, namespace", "{name: second, namespace", "8080", "8090").Replace(pod)
 	return s.with(manifestPath+"second.yaml", pod).with(configPath, s[configPath]+rule("configmaps", secondProvider()))
 }
@@ -51,7 +51,7 @@ func TestAGrantGoesOnlyAfterAProof(t *testing.T) {
 	for _, flag := range []string{"--format=direct", "--kek-file=" + must.TempFile(t, kekLine("new"))} {
 		s := from(t, "pod", sharingKEK(), "--key", earlierKey, flag)
 		for n := 1; n < len(s.Stages); n++ {
-			if policy := decodeJSON[plan.Policy](t, s.stage(n).file(plan.NodePolicyFile)); !allows(policy, "kms:Decrypt", plan.ExampleKey, "") && !s.Stages[n].Prove {
+			if policy := decodeJSON[render.Policy](t, s.stage(n).file(render.NodePolicyFile)); !allows(policy, "kms:Decrypt", render.ExampleKey, "") && !s.Stages[n].Prove {
 				t.Errorf("stage %d of %q revokes today's key", n, s.outline())
 			}
 		}
@@ -61,7 +61,7 @@ func TestAGrantGoesOnlyAfterAProof(t *testing.T) {
 func TestAnotherPluginKeepsItsGrant(t *testing.T) {
 	for _, key := range []string{ourKey, aliasKey} {
 		s := from(t, "pod", withPlugin("v2").withSecondPlugin(key, homeRegion), "--key", otherRegion)
-		if policy := decodeJSON[plan.Policy](t, s.stage(3).file(plan.NodePolicyFile)); !allows(policy, "kms:Encrypt", plan.ExampleKey, "") || len(s.RetiredKeys) > 0 {
+		if policy := decodeJSON[render.Policy](t, s.stage(3).file(render.NodePolicyFile)); !allows(policy, "kms:Encrypt", render.ExampleKey, "") || len(s.RetiredKeys) > 0 {
 			t.Errorf("with %s the plan retires %q, and grants %+v", key, s.RetiredKeys, policy)
 		}
 	}
@@ -76,14 +76,14 @@ func TestAnotherPluginKeepsItsFiles(t *testing.T) {
 
 func TestTwoPluginsInOnePod(t *testing.T) {
 	today := withPlugin("v2").replacing(pluginPath, "  volumes:",
-		"  - name: second\n    image: "+plan.ExampleImage+"\n    volumeMounts: [{name: kms, mountPath: /var/run/kmsplugin}]\n"+
+		"  - name: second\n    image: "+render.ExampleImage+"\n    volumeMounts: [{name: kms, mountPath: /var/run/kmsplugin}]\n"+
 			"    command: [/aws-encryption-provider, "+ourKey+", --listen=/var/run/kmsplugin/second.sock, '--health-port=:8090']\n  volumes:")
 	for container, providers := range [][2]string{{kmsProvider("v2", "old"), secondProvider()}, {secondProvider(), kmsProvider("v2", "old")}} {
 		s := from(t, "pod", today.with(configPath, configHeader+rule("secrets", providers[0])+rule("configmaps", providers[1])), "--key", otherRegion)
 		containers := s.stage(3).pod().Spec.Containers
 		must.Contain(t, strings.Join(containers[container].Command, " "), otherRegion)
 		must.Contain(t, strings.Join(containers[1-container].Command, " "), ourKey)
-		must.Contain(t, s.stage(3).file(plan.NodePolicyFile), plan.ExampleKey)
+		must.Contain(t, s.stage(3).file(render.NodePolicyFile), render.ExampleKey)
 		if _, outdated := readSite(t, s.stage(3).dir)["unchanged-kms.yaml"]; outdated {
 			t.Error("the stage has today's pod beside its own")
 		}
@@ -94,7 +94,7 @@ func TestAGrantStaysForWhatIsNotRewritten(t *testing.T) {
 	rules := configHeader + rule("secrets", localProvider("aescbc")) + rule("configmaps", kmsProvider("v2", "old"))
 	for today, flag := range map[string]string{"--allowed-keys=": "--allowed-keys=", "--previous-key=": "--prune"} {
 		s := from(t, "pod", withPlugin("v2", ourKey, today+earlierKey).with(configPath, rules), flag)
-		if policy := decodeJSON[plan.Policy](t, s.stage(3).file(plan.NodePolicyFile)); !allows(policy, "kms:Decrypt", earlierKey, "") {
+		if policy := decodeJSON[render.Policy](t, s.stage(3).file(render.NodePolicyFile)); !allows(policy, "kms:Decrypt", earlierKey, "") {
 			t.Errorf("%s revokes a key that ConfigMaps may be under", flag)
 		}
 	}
@@ -121,14 +121,14 @@ func TestRecoveryCopiesDoNotEndUnasked(t *testing.T) {
 
 func TestAProviderThatOnlyReadsPassesOnItsTimeout(t *testing.T) {
 	today := withPlugin("v1").with(configPath, configHeader+rule("secrets", localProvider("aescbc"), kmsProvider("v1", "old")))
-	must.Contain(t, from(t, "pod", today, "--kms-api=v2").stage(3).file(plan.ConfigFile), "timeout: 5s")
+	must.Contain(t, from(t, "pod", today, "--kms-api=v2").stage(3).file(render.ConfigFile), "timeout: 5s")
 }
 
 func TestAVariableThatADropInOverridesIsRefused(t *testing.T) {
-	const unit, version = "etc/systemd/system/" + plan.UnitFile, "--kubernetes-version=1.34"
+	const unit, version = "etc/systemd/system/" + render.UnitFile, "--kubernetes-version=1.34"
 	today := withoutPlugin("systemd", "", rule("secrets", kmsProvider("v2", "old"))).
 		with(unit, "[Service]\nEnvironment=AWS_PROFILE=unit\nExecStart=/usr/bin/aws-encryption-provider "+ourKey+"\n")
-	must.Contain(t, from(t, "systemd", today, version, "--env=AWS_PROFILE=new").stage(1).file(plan.UnitFile), "AWS_PROFILE=new")
+	must.Contain(t, from(t, "systemd", today, version, "--env=AWS_PROFILE=new").stage(1).file(render.UnitFile), "AWS_PROFILE=new")
 	wantRefusal(t, "systemd", today.with(unit+".d/aws.conf", "[Service]\nEnvironment=AWS_PROFILE=old\n"), "a drop-in sets AWS_PROFILE", version, "--env=AWS_PROFILE=new")
 }
 
@@ -136,16 +136,16 @@ func TestAnInstanceGroupsFileIsNotEditedInTheCluster(t *testing.T) {
 	keks := "--kek-file=" + must.TempFile(t, kekLine("old"))
 	today := readSite(t, from(t, "kops", withoutPlugin("kops", "1.34.3", ""), ourImage, ourKey, "--format=envelope", keks).stage(3).dir)
 	today["cluster.yaml"] += "---\napiVersion: kops.k8s.io/v1alpha2\nkind: InstanceGroup\nmetadata: {name: cp-a}\n" +
-		"spec:\n  role: Master\n  fileAssets: [{name: keks, path: " + plan.KEKPath + ", content: " + strings.TrimSpace(kekLine("old")) + "}]\n"
+		"spec:\n  role: Master\n  fileAssets: [{name: keks, path: " + render.KEKPath + ", content: " + strings.TrimSpace(kekLine("old")) + "}]\n"
 	wantRefusal(t, "kops", today, "instance group cp-a", "--kek-file="+must.TempFile(t, kekLine("new")))
 }
 
 func TestANewSecretKeepsTheLabelsOfTodays(t *testing.T) {
 	const move = "clusterctl.cluster.x-k8s.io/move"
-	before, _, _ := strings.Cut(withoutPlugin(plan.ClusterAPI, "1.34.3", rule("secrets", plainReader))["cluster.yaml"], "      content:")
+	before, _, _ := strings.Cut(withoutPlugin(render.ClusterAPI, "1.34.3", rule("secrets", plainReader))["cluster.yaml"], "      content:")
 	today := site{"cluster.yaml": before + "      contentFrom: {secret: {name: enc, key: config}}\n---\napiVersion: v1\nkind: Secret\n" +
 		"metadata: {name: enc, labels: {" + move + ": 'true'}}\n" +
 		"data: {config: " + base64.StdEncoding.EncodeToString([]byte(configHeader+rule("secrets", localProvider("aescbc")))) + "}\n"}
-	text, _, _ := strings.Cut(from(t, plan.ClusterAPI, today, ourImage, ourKey).stage(3).file("control-plane.yaml"), "\n---\n")
+	text, _, _ := strings.Cut(from(t, render.ClusterAPI, today, ourImage, ourKey).stage(3).file("control-plane.yaml"), "\n---\n")
 	wantList(t, "the label", []string{decode[corev1.Secret](t, text).Labels[move]}, "true")
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 )
 
@@ -18,7 +18,7 @@ const (
 	twoSockets   = "--listen=/var/run/kmsplugin/socket.sock,/var/run/kmsplugin/second.sock"
 	aliasKey     = "--key=alias/k8s"
 	homeRegion   = "--region=eu-west-1"
-	todaysKeyARN = "--current-key-arn=" + plan.ExampleKey
+	todaysKeyARN = "--current-key-arn=" + render.ExampleKey
 )
 
 func (s site) withEnv(variables string) site {
@@ -41,7 +41,7 @@ func TestAChangeThatNoStageWouldFollowIsRefused(t *testing.T) {
 		want  string
 	}{
 		"a variable in the context": {withPlugin("v2", "--encryption-context=cluster=$(C)").withEnv("{name: C, value: old}"), []string{"--env=C=new"}, "refers to $(C)"},
-		"a variable in the key": {withPlugin("v2", "--key=$(K)").withEnv("{name: K, value: '" + plan.ExampleKey + "'}"),
+		"a variable in the key": {withPlugin("v2", "--key=$(K)").withEnv("{name: K, value: '" + render.ExampleKey + "'}"),
 			[]string{"--env=K=" + earlierKey}, "refers to $(K)"},
 		"a variable in a variable": {withPlugin("v2", "--encryption-context=a=$(B)").withEnv("{name: A, value: old}, {name: B, value: $(A)}"),
 			[]string{"--env=A=new"}, "refers to $(A)"},
@@ -66,35 +66,35 @@ func TestAFirstRegionIsAMoveOnlyIfItDiffers(t *testing.T) {
 	alias := withPlugin("v2", aliasKey)
 	wantList(t, "stages", []string{
 		from(t, "pod", alias, homeRegion, todaysKeyARN).outline(),
-		from(t, "pod", alias.withEnv("{name: AWS_REGION, value: eu-west-1}"), homeRegion, "--key-arn", plan.ExampleKey).outline(),
+		from(t, "pod", alias.withEnv("{name: AWS_REGION, value: eu-west-1}"), homeRegion, "--key-arn", render.ExampleKey).outline(),
 		from(t, "pod", alias, "--region=us-east-1", "--key-arn", otherRegion, todaysKeyARN).outline(),
 	}, "write(plugin)", "write(plugin)", "read(plugin) prove write(plugin) rewrite prove forget(plugin)")
 }
 
 func TestAnotherSocketKeepsItsGrant(t *testing.T) {
-	for _, second := range []string{plan.ExampleKey, "alias/second"} {
+	for _, second := range []string{render.ExampleKey, "alias/second"} {
 		s := from(t, "terraform", withPlugin("v2", ourKey+","+second, twoSockets, homeRegion), "--key", otherRegion)
-		if policy := decodeJSON[plan.Policy](t, s.stage(3).file(plan.NodePolicyFile)); !allows(policy, "kms:Encrypt", plan.ExampleKey, "") || len(s.RetiredKeys) > 0 {
+		if policy := decodeJSON[render.Policy](t, s.stage(3).file(render.NodePolicyFile)); !allows(policy, "kms:Encrypt", render.ExampleKey, "") || len(s.RetiredKeys) > 0 {
 			t.Errorf("with %s the plan retires %q, and grants %+v", second, s.RetiredKeys, policy)
 		}
 	}
 	today := readSite(t, from(t, "kops", withoutPlugin("kops", "1.34.3", ""), ourImage, ourKey).stage(3).dir).
-		replacing("cluster.yaml", ourKey, ourKey+","+plan.ExampleKey).replacing("cluster.yaml", ".sock\n", ".sock,@second\n")
+		replacing("cluster.yaml", ourKey, ourKey+","+render.ExampleKey).replacing("cluster.yaml", ".sock\n", ".sock,@second\n")
 	spec := decode[struct {
 		APIVersion, Kind string
 		Metadata         map[string]string
 		Spec             kopsFields
 	}](t, from(t, "kops", today, "--key", otherRegion).stage(3).file("cluster.yaml")).Spec
-	must.Contain(t, spec.AdditionalPolicies["master"], plan.ExampleKey, otherRegion)
+	must.Contain(t, spec.AdditionalPolicies["master"], render.ExampleKey, otherRegion)
 }
 
 func TestANewCallerGetsTheARNOfTodaysKey(t *testing.T) {
-	for _, key := range []string{"alias/k8s", bareID(plan.ExampleKey)} {
+	for _, key := range []string{"alias/k8s", bareID(render.ExampleKey)} {
 		today := withPlugin("v2", "--key="+key, homeRegion)
 		for _, change := range [][]string{{"--key", otherAccount}, {ourKey, "--encryption-context=a=b"}} {
 			s := from(t, "pod", today, append(change, todaysKeyARN, foreignRole)...)
 			read, write := s.Stages[1].Plugin, s.Stages[2].Plugin
-			wantList(t, "the read stage's key and key id", []string{s.stage(1).daemon().Keys[0].Name.String(), read.KeyID}, plan.ExampleKey, plan.ExampleKey)
+			wantList(t, "the read stage's key and key id", []string{s.stage(1).daemon().Keys[0].Name.String(), read.KeyID}, render.ExampleKey, render.ExampleKey)
 			if write.KeyID == read.KeyID {
 				t.Errorf("from %s with %q, what the read stage wrote does not turn stale", key, change)
 			}
@@ -104,7 +104,7 @@ func TestANewCallerGetsTheARNOfTodaysKey(t *testing.T) {
 
 func TestEveryContainersCredentialsStayPrivate(t *testing.T) {
 	const sidecars, others = "sidecar-credential", "second-credential"
-	other := site{pluginPath: pluginPod(plan.ExampleImage, "/aws-encryption-provider", ourKey, "--listen=/var/run/kmsplugin/second.sock", "--health-port=:8090")}.
+	other := site{pluginPath: pluginPod(render.ExampleImage, "/aws-encryption-provider", ourKey, "--listen=/var/run/kmsplugin/second.sock", "--health-port=:8090")}.
 		replacing(pluginPath, "{name: kms, namespace", "{name: second, namespace").replacing(pluginPath, "8080", "8090").
 		withEnv("{name: AWS_SECRET_ACCESS_KEY, value: " + others + "}")
 	today := withPlugin("v2").with(manifestPath+"second.yaml", other[pluginPath]).

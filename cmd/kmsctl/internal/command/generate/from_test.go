@@ -13,14 +13,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	controlplanev1beta1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta1" //nolint:staticcheck // we still write it
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/plan"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 )
 
 const (
-	ourImage    = "--image=" + plan.ExampleImage
-	ourKey      = "--key=" + plan.ExampleKey
+	ourImage    = "--image=" + render.ExampleImage
+	ourKey      = "--key=" + render.ExampleKey
 	plainReader = "{identity: {}}"
 )
 
@@ -75,7 +75,7 @@ func TestEachChangeGetsTheStagesItNeeds(t *testing.T) {
 		"v1 to v2 by the version":  {reloading, []string{"--kubernetes-version=1.34"}, "read(reload) write(reload) rewrite prove forget(server)"},
 		"another key":              {v2, []string{"--key", earlierKey}, inPlugin},
 		"another key on v1":        {v1, []string{"--key", earlierKey}, "read(server) write(plugin,server) rewrite prove forget(server)"},
-		"a key that is not listed": {withPlugin("v2", "--allowed-keys="+plan.ExampleKey), []string{"--key", earlierKey}, viaPlugin},
+		"a key that is not listed": {withPlugin("v2", "--allowed-keys="+render.ExampleKey), []string{"--key", earlierKey}, viaPlugin},
 		"another region":           {v2, []string{"--key", otherRegion}, "read(plugin) prove write(plugin) rewrite prove forget(plugin)"},
 		"another account's role":   {v2, []string{"--key", earlierKey, "--role-arn", role}, "prove read(plugin) write(plugin) rewrite"},
 		"another context":          {v2, []string{"--encryption-context=a=b"}, viaPlugin},
@@ -101,7 +101,7 @@ func TestEachChangeGetsTheStagesItNeeds(t *testing.T) {
 			for n := 1; n < len(s.Stages); n++ {
 				s.apply(node, n)
 				for _, f := range s.Stages[n].Files() {
-					if f.Name != "" && stages.Digest([]byte(s.stage(n).file(f.Name))) != stages.Digest([]byte(node[f.Path[1:]])) {
+					if f.Name != "" && plan.Digest([]byte(s.stage(n).file(f.Name))) != plan.Digest([]byte(node[f.Path[1:]])) {
 						t.Errorf("the node's %s is not that of stage %d", f.Path, n)
 					}
 				}
@@ -151,10 +151,10 @@ func TestWhatIsNotMentionedStays(t *testing.T) {
 			rule("'*.*'", kmsProvider("v1", "old"), localProvider("secretbox"), plainReader))
 	s := from(t, "pod", today, "--kms-api=v2", "--encryption-context=a=$b", "--cache-size=")
 	last := s.stage(3)
-	must.Contain(t, last.file(plan.PodFile), "# why", "--role-session-name=$(NODE)", "fieldPath: spec.nodeName", "value: 'no'", "--qps-limit=5", "a=$$b", "name: kms,")
+	must.Contain(t, last.file(render.PodFile), "# why", "--role-session-name=$(NODE)", "fieldPath: spec.nodeName", "value: 'no'", "--qps-limit=5", "a=$$b", "name: kms,")
 	must.Contain(t, last.file("kube-apiserver.yaml"), "- --feature-gates=A=false\n")
-	must.Contain(t, last.file(plan.ConfigFile), "timeout: 5s", localKey)
-	must.Contain(t, string(must.Get(os.ReadFile(filepath.Join(s.dir, plan.StepsFile)))), "--prune drops them: secretbox", "goes to /etc/kubernetes/manifests/kms.yaml")
+	must.Contain(t, last.file(render.ConfigFile), "timeout: 5s", localKey)
+	must.Contain(t, string(must.Get(os.ReadFile(filepath.Join(s.dir, render.StepsFile)))), "--prune drops them: secretbox", "goes to /etc/kubernetes/manifests/kms.yaml")
 	var rules []string
 	for _, r := range s.Stages[3].Rules {
 		rules = append(rules, fmt.Sprintf("%s %t %q %d", r.Resources, r.Affected, r.Providers[0].Name, len(r.Providers)))
@@ -167,13 +167,13 @@ func TestWhatIsNotMentionedStays(t *testing.T) {
 
 func TestAnExemptionIsNotEncryptedWithSecrets(t *testing.T) {
 	s := from(t, "pod", withoutPlugin("pod", "1.34.3", rule("events, secrets", plainReader)), ourImage, ourKey)
-	if got := fmt.Sprint(s.Stages[3].Rules); !s.FirstEncryption || got != "[{[secrets] [{kms:v2 aws-kms-v2 "+plan.ExampleKey+"}] true} {[events] [{identity  }] false}]" {
+	if got := fmt.Sprint(s.Stages[3].Rules); !s.FirstEncryption || got != "[{[secrets] [{kms:v2 aws-kms-v2 "+render.ExampleKey+"}] true} {[events] [{identity  }] false}]" {
 		t.Errorf("got %s", got)
 	}
 }
 
 func TestCheckKnowsAReadStageFromAMistake(t *testing.T) {
-	for _, target := range plan.Targets {
+	for _, target := range render.Targets {
 		flags := []string{ourImage, ourKey, "--kubernetes-version=1.34"}
 		dir := from(t, target.Name, withoutPlugin(target.Name, "1.34.3", ""), flags...).stage(1).dir
 		if findings, _ := runCheck(t, dir); len(findings) != 1 || !strings.Contains(findings[0].Message, "read stage") {
@@ -181,7 +181,7 @@ func TestCheckKnowsAReadStageFromAMistake(t *testing.T) {
 		}
 		unmarked := readSite(t, dir)
 		for name, content := range unmarked {
-			unmarked[name] = strings.ReplaceAll(content, stages.ReadStageComment, "")
+			unmarked[name] = strings.ReplaceAll(content, plan.ReadStageComment, "")
 		}
 		if findings, err := runCheck(t, unmarked.write(t)); err == nil || findings[0].ID != "identity-first" {
 			t.Errorf("%s: identity first passes without the mark: %+v", target.Name, findings)
@@ -197,7 +197,7 @@ func TestKubeadmNode(t *testing.T) {
 	}
 	s := from(t, "kubeadm", today, ourImage, ourKey)
 	stage, edit := s.stage(1), s.Stages[1].APIServer.Files[1].Edit
-	must.Contain(t, stage.file(plan.PodFile), "--socket-group=997", "spc_t", "http://proxy:3128", "169.254.169.254")
+	must.Contain(t, stage.file(render.PodFile), "--socket-group=997", "spc_t", "http://proxy:3128", "169.254.169.254")
 	must.Contain(t, stage.file("kubeadm.yaml"), "encryption-provider-config: /etc/kubernetes/kms/encryption-config.yaml")
 	server := decode[corev1.Pod](t, stage.file("kube-apiserver.yaml")).Spec.Containers[0]
 	must.Contain(t, server.LivenessProbe.HTTPGet.Path, "/livez?exclude=kms-providers&exclude=kms-provider-0")
@@ -210,17 +210,17 @@ func TestKubeadmNode(t *testing.T) {
 	must.Contain(t, once, "- name: encryption-provider-config\n", "hostPath: /var/run/kmsplugin")
 	wantList(t, "a second edit", []string{must.Get(edit.ClusterConfiguration([]byte(once)))}, once)
 	gated := stored[:len(stored)-3] + "{extraArgs: [{name: feature-gates, value: KMSv1=true}]}\n"
-	if left := must.Get(stages.Edit{DropKMSv1Gate: true}.ClusterConfiguration([]byte(gated))); strings.Contains(left, "feature-gates") {
+	if left := must.Get(plan.Edit{DropKMSv1Gate: true}.ClusterConfiguration([]byte(gated))); strings.Contains(left, "feature-gates") {
 		t.Errorf("the gate stays in %s", left)
 	}
 }
 
 func TestPackagedUnit(t *testing.T) {
-	const own = "etc/systemd/system/" + plan.UnitFile
+	const own = "etc/systemd/system/" + render.UnitFile
 	today := withoutPlugin("systemd", "", rule("secrets", kmsProvider("v1", "old"))).
 		replacing("etc/systemd/system/kube-apiserver.service", "--v=2", "--feature-gates=KMSv1=true").
-		with("usr/lib/systemd/system/"+plan.UnitFile, string(must.Get(os.ReadFile("../../../../../packaging/systemd/"+plan.UnitFile)))).
-		with("etc/default/aws-encryption-provider", "ARGS=\"--key "+plan.ExampleKey+" --debug\"\n")
+		with("usr/lib/systemd/system/"+render.UnitFile, string(must.Get(os.ReadFile("../../../../../packaging/systemd/"+render.UnitFile)))).
+		with("etc/default/aws-encryption-provider", "ARGS=\"--key "+render.ExampleKey+" --debug\"\n")
 	s := from(t, "systemd", today, "--kubernetes-version=1.34", "--encryption-context=a=100%", "--env=AWS_USE_FIPS_ENDPOINT=true")
 	node := maps.Clone(today)
 	for n := 1; n <= 3; n++ {
@@ -231,7 +231,7 @@ func TestPackagedUnit(t *testing.T) {
 		t.Errorf("the gate stays in %s", unit)
 	}
 	back := from(t, "systemd", node, "--kubernetes-version=1.34", "--to-upstream", "--binary", upstreamBinary)
-	must.Contain(t, back.stage(len(back.Stages)-1).file(plan.UnitFile), "Type=simple", "ExecStart="+upstreamBinary, "--region=eu-west-1", "--health-port=:8080")
+	must.Contain(t, back.stage(len(back.Stages)-1).file(render.UnitFile), "Type=simple", "ExecStart="+upstreamBinary, "--region=eu-west-1", "--health-port=:8080")
 }
 
 func TestKopsCluster(t *testing.T) {
@@ -245,34 +245,34 @@ func TestKopsCluster(t *testing.T) {
 	}
 
 	moved := from(t, "kops", readSite(t, s.stage(3).dir), "--key", otherRegion)
-	must.Contain(t, moved.stage(1).file("cluster.yaml"), "s3:GetObject", plan.ExampleKey, otherRegion)
-	if last := moved.stage(3).file("cluster.yaml"); strings.Contains(last, plan.ExampleKey) || !strings.Contains(last, "s3:GetObject") {
+	must.Contain(t, moved.stage(1).file("cluster.yaml"), "s3:GetObject", render.ExampleKey, otherRegion)
+	if last := moved.stage(3).file("cluster.yaml"); strings.Contains(last, render.ExampleKey) || !strings.Contains(last, "s3:GetObject") {
 		t.Errorf("the last stage keeps the old key, or loses another grant:\n%s", last)
 	}
-	wantList(t, "retired keys", moved.RetiredKeys, plan.ExampleKey)
+	wantList(t, "retired keys", moved.RetiredKeys, render.ExampleKey)
 }
 
 func TestControlPlaneWithItsConfigurationInASecret(t *testing.T) {
 	config := configHeader + rule("secrets", localProvider("aescbc"))
-	today := withoutPlugin(plan.ClusterAPI, "1.22.4", rule("secrets", plainReader))
+	today := withoutPlugin(render.ClusterAPI, "1.22.4", rule("secrets", plainReader))
 	before, _, _ := strings.Cut(today["cluster.yaml"], "      content:")
 	today["cluster.yaml"] = before + "      contentFrom: {secret: {name: enc, key: config}}\n---\napiVersion: v1\nkind: Secret\nmetadata: {name: enc}\n" +
 		"data: {config: " + base64.StdEncoding.EncodeToString([]byte(config)) + "}\n"
-	s := from(t, plan.ClusterAPI, today, ourImage, ourKey)
+	s := from(t, render.ClusterAPI, today, ourImage, ourKey)
 	secretText, planeText, _ := strings.Cut(s.stage(2).file("control-plane.yaml"), "\n---\n")
 	secret, plane := decode[corev1.Secret](t, secretText), decode[controlplanev1beta1.KubeadmControlPlane](t, planeText)
 	spec := plane.Spec.KubeadmConfigSpec
 	wantList(t, "the Secret", []string{spec.Files[0].ContentFrom.Secret.Name, secret.Namespace, string(secret.Data["config"]), plane.ResourceVersion},
-		secret.Name, "clusters", s.stage(2).file(plan.ConfigFile), "")
+		secret.Name, "clusters", s.stage(2).file(render.ConfigFile), "")
 	wantList(t, "preflight", spec.JoinConfiguration.NodeRegistration.IgnorePreflightErrors, "DirAvailable--etc-kubernetes-manifests")
-	must.Contain(t, planeText, "path: "+spec.JoinConfiguration.Patches.Directory+"/"+plan.PatchFile, "exclude=kms-provider-0", "replicas: 3")
+	must.Contain(t, planeText, "path: "+spec.JoinConfiguration.Patches.Directory+"/"+render.PatchFile, "exclude=kms-provider-0", "replicas: 3")
 	if secret.Name == "enc" || strings.Contains(planeText, localKey) || strings.Contains(s.stage(1).file("control-plane.yaml"), secret.Name) {
 		t.Errorf("the stage changes a Secret that machines of another stage use, or shows its key:\n%s", planeText)
 	}
 }
 
 func TestSeveralSockets(t *testing.T) {
-	today := withPlugin("v2", "--key="+earlierKey+","+plan.ExampleKey, "--listen=/var/run/kmsplugin/old.sock,/var/run/kmsplugin/socket.sock")
+	today := withPlugin("v2", "--key="+earlierKey+","+render.ExampleKey, "--listen=/var/run/kmsplugin/old.sock,/var/run/kmsplugin/socket.sock")
 	second := strings.Replace(kmsProvider("v2", "older"), "socket.sock", "old.sock", 1)
 	s := from(t, "pod", today.with(configPath, configHeader+rule("secrets", kmsProvider("v2", "old"), second)), "--key", otherRegion, "--encryption-context=a=b")
 	keys := s.stage(3).daemon().Keys
@@ -314,15 +314,15 @@ func TestPlansThatAreRefused(t *testing.T) {
 		"run the plugin differently":              {second(withPlugin("v2", "--debug")), nil},
 		"EncryptionConfigurations":                {second(v2.replacing(configPath, "old", "other")), nil},
 		"not the manifest of a static pod":        {v2.replacing(plugin, "{name: kms,", "{annotations: {kubernetes.io/config.mirror: a}, name: kms,"), nil},
-		"first make the plugin itself":            {v2.with(plugin, pluginPod(plan.ExampleImage, "sh", "-c", "/aws-encryption-provider "+ourKey)), []string{"--debug"}},
+		"first make the plugin itself":            {v2.with(plugin, pluginPod(render.ExampleImage, "sh", "-c", "/aws-encryption-provider "+ourKey)), []string{"--debug"}},
 		"first correct the plugin's flags":        {withPlugin("v2", "--fromat=envelope"), nil},
 		"use the target kops":                     {withoutPlugin("kops", "1.34.3", ""), nil},
-		"use the target cluster-api":              {withoutPlugin(plan.ClusterAPI, "1.34.3", ""), nil},
+		"use the target cluster-api":              {withoutPlugin(render.ClusterAPI, "1.34.3", ""), nil},
 		"--key: no key is given":                  {withoutPlugin("pod", "1.34.3", ""), []string{ourImage}},
 		"--listen: it differs from today's":       {v2, []string{"--listen=/run/other/socket.sock"}},
 		"add --current-key-arn":                   {alias, []string{"--key", otherRegion}},
 		"is not alias/k8s in eu-west-1":           {alias, []string{"--key", earlierKey, "--current-key-arn", otherRegion}},
-		"a plan cannot move an alias":             {alias, []string{"--key-arn", earlierKey, "--current-key-arn", plan.ExampleKey}},
+		"a plan cannot move an alias":             {alias, []string{"--key-arn", earlierKey, "--current-key-arn", render.ExampleKey}},
 		"another partition":                       {v2, []string{"--key", strings.Replace(otherRegion, "aws:kms:us-east", "aws-cn:kms:cn-north", 1)}},
 		"the move needs two":                      {withPlugin("v2", "--kms-endpoint=https://kms.eu-west-1.example.com"), []string{"--key", otherRegion}},
 		"make one with 'kmsctl kek'":              {sharingKEK(), []string{"--encryption-context=a=b"}},
@@ -353,15 +353,15 @@ func TestAPlanIsNotMixedWithAnother(t *testing.T) {
 			t.Errorf("got the error %v, want %q", err, want)
 		}
 	}
-	must.Do(t, os.WriteFile(filepath.Join(s.stage(2).dir, plan.ConfigFile), []byte(s.stage(3).file(plan.ConfigFile)), 0o600))
-	if _, err := stages.Load(s.dir); err == nil || !strings.Contains(err.Error(), "was changed") {
+	must.Do(t, os.WriteFile(filepath.Join(s.stage(2).dir, render.ConfigFile), []byte(s.stage(3).file(render.ConfigFile)), 0o600))
+	if _, err := plan.Load(s.dir); err == nil || !strings.Contains(err.Error(), "was changed") {
 		t.Errorf("an edited stage gives %v", err)
 	}
 
 	stdout, _, err := execute("pod", "--from", filepath.Join(today, manifestPath), filepath.Join(today, configPath), "--out", s.dir, "--force")
 	must.Do(t, err)
 	must.Contain(t, stdout, "Nothing to change")
-	wantList(t, "files", slices.Sorted(maps.Keys(readSite(t, s.dir))), plan.StepsFile, stages.PlanFile)
+	wantList(t, "files", slices.Sorted(maps.Keys(readSite(t, s.dir))), render.StepsFile, plan.PlanFile)
 }
 
 func TestUnderscoresInTheFlagsOfKubeAPIServer(t *testing.T) {
@@ -376,7 +376,7 @@ func TestUnderscoresInTheFlagsOfKubeAPIServer(t *testing.T) {
 	}
 	for schema, args := range map[string]string{"v1beta3": "{feature_gates: KMSv1=true}", "v1beta4": "[{name: feature_gates, value: KMSv1=true}]"} {
 		cluster := "{apiVersion: kubeadm.k8s.io/" + schema + ", kind: ClusterConfiguration, apiServer: {extraArgs: " + args + "}}"
-		if edited := must.Get(stages.Edit{DropKMSv1Gate: true}.ClusterConfiguration([]byte(cluster))); strings.Contains(edited, "gates") {
+		if edited := must.Get(plan.Edit{DropKMSv1Gate: true}.ClusterConfiguration([]byte(cluster))); strings.Contains(edited, "gates") {
 			t.Errorf("the gate stays in %s", edited)
 		}
 	}

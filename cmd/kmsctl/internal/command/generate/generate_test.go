@@ -14,20 +14,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/awkward"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 )
 
-var podTargets = []string{"kops", "terraform", "kubeadm", plan.ClusterAPI, "pod"}
+var podTargets = []string{"kops", "terraform", "kubeadm", render.ClusterAPI, "pod"}
 
 func TestOneSocketThroughout(t *testing.T) {
 	const socket = "/srv/kubernetes/kube-apiserver/my kms/é.sock"
 	for _, target := range podTargets {
 		o := generate(t, target, "1.34", "--listen", " unix://"+socket)
 		pod := o.pod().Spec
-		providers := decode[apiserverv1.EncryptionConfiguration](t, o.onNode(plan.ConfigFile)).Resources[0].Providers
+		providers := decode[apiserverv1.EncryptionConfiguration](t, o.onNode(render.ConfigFile)).Resources[0].Providers
 		wantList(t, target,
 			[]string{o.daemon().Keys[0].Socket, providers[0].KMS.Endpoint, pod.Containers[0].VolumeMounts[0].MountPath, pod.Volumes[0].HostPath.Path},
 			socket, "unix://"+socket, path.Dir(socket), path.Dir(socket))
@@ -38,7 +38,7 @@ func TestProviderFollowsKubernetes(t *testing.T) {
 	for kubernetes, want := range map[string][]string{
 		"1.13": {"", "aws-kms-v1"}, "1.28.9": {"", "aws-kms-v1"}, "1.29": {"v2", "aws-kms-v2"}, "v1.37.0": {"v2", "aws-kms-v2"},
 	} {
-		resource := decode[apiserverv1.EncryptionConfiguration](t, generate(t, "pod", kubernetes).file(plan.ConfigFile)).Resources[0]
+		resource := decode[apiserverv1.EncryptionConfiguration](t, generate(t, "pod", kubernetes).file(render.ConfigFile)).Resources[0]
 		kms := resource.Providers[0].KMS
 		wantList(t, kubernetes, []string{kms.APIVersion, kms.Name}, want...)
 		wantList(t, "resources", resource.Resources, "secrets")
@@ -102,12 +102,12 @@ func TestKopsFollowsItsVersion(t *testing.T) {
 			wantList(t, what, slices.Sorted(maps.Keys(fields.AdditionalPolicies)), strings.Fields(keys)...)
 			wantList(t, what, []string{o.daemon().Keys[0].Socket}, "/srv/kubernetes/kube-apiserver/kms/socket.sock")
 			for _, statements := range fields.AdditionalPolicies {
-				wantList(t, what, decodeJSON[[]plan.Statement](t, statements)[0].Resource, plan.ExampleKey)
+				wantList(t, what, decodeJSON[[]render.Statement](t, statements)[0].Resource, render.ExampleKey)
 			}
 			if !fields.EncryptionConfig {
 				t.Errorf("%s: encryption is off", what)
 			}
-			if assumed := strings.Contains(o.file(plan.StepsFile), "This assumes kops"); assumed != (c.kubernetes == "1.25" && c.kops == "") {
+			if assumed := strings.Contains(o.file(render.StepsFile), "This assumes kops"); assumed != (c.kubernetes == "1.25" && c.kops == "") {
 				t.Errorf("%s: the steps assume a kops version: %v", what, assumed)
 			}
 		}
@@ -137,7 +137,7 @@ func TestKubeadmFollowsItsVersion(t *testing.T) {
 		fragments := []string{generate(t, "kubeadm", c.kubernetes).file("kubeadm.yaml")}
 		must.Contain(t, fragments[0], "kubeadm.k8s.io/"+c.schema, c.args)
 		for version, args := range map[string]string{"v1beta1": asMap, "v1beta2": asList} {
-			o := generate(t, plan.ClusterAPI, c.kubernetes, "--cluster-api-version", version)
+			o := generate(t, render.ClusterAPI, c.kubernetes, "--cluster-api-version", version)
 			o.controlPlaneFiles()
 			fragments = append(fragments, o.file("control-plane.yaml"))
 			must.Contain(t, o.file("control-plane.yaml"), "controlplane.cluster.x-k8s.io/"+version, args)
@@ -152,7 +152,7 @@ func TestKubeadmFollowsItsVersion(t *testing.T) {
 
 func TestRootless(t *testing.T) {
 	for _, version := range []string{"v1beta1", "v1beta2"} {
-		o := generate(t, plan.ClusterAPI, "1.30", "--rootless", "--cluster-api-version", version)
+		o := generate(t, render.ClusterAPI, "1.30", "--rootless", "--cluster-api-version", version)
 		must.Contain(t, o.file("control-plane.yaml"), "RootlessControlPlane: true", "- groupadd --system --gid 583 kubeadm-kas", "- useradd ",
 			"chgrp 583 /etc/kubernetes/kms/encryption-config.yaml", `permissions: "0640"`)
 		if daemon := o.daemon(); daemon.SocketGroup != "583" || daemon.SocketMode != 0o660 {
@@ -163,7 +163,7 @@ func TestRootless(t *testing.T) {
 	if groups := o.pod().Spec.SecurityContext.SupplementalGroups; !slices.Equal(groups, []int64{120}) || o.daemon().SocketGroup != "120" {
 		t.Errorf("the plugin is in %v, and gives the socket to %s", groups, o.daemon().SocketGroup)
 	}
-	must.Contain(t, generate(t, "systemd", "1.30", "--rootless", "--socket-group", "kube").file(plan.UnitFile),
+	must.Contain(t, generate(t, "systemd", "1.30", "--rootless", "--socket-group", "kube").file(render.UnitFile),
 		"\nType=notify\n", "\nSupplementaryGroups=kube\n", "--socket-group=kube", "--socket-mode=0660")
 }
 
@@ -179,9 +179,9 @@ func TestEveryDaemonFlagPassesThrough(t *testing.T) {
 		"--previous-key=" + earlierKey, "--previous-encryption-context=", "--previous-encryption-context=c=d",
 	}
 	offered := pflag.NewFlagSet("", pflag.ContinueOnError)
-	plan.DaemonFlags{}.AddTo(offered)
+	render.DaemonFlags{}.AddTo(offered)
 	offered.VisitAll(func(f *pflag.Flag) {
-		if f.Name != plan.RecipientsFlag && f.Name != plan.KEKFlag && !strings.Contains(strings.Join(flags, " "), "--"+f.Name) {
+		if f.Name != render.RecipientsFlag && f.Name != render.KEKFlag && !strings.Contains(strings.Join(flags, " "), "--"+f.Name) {
 			t.Errorf("decide whether --%s needs more than passing through, then add it here", f.Name)
 		}
 	})
@@ -204,30 +204,30 @@ func TestRecipientsReachThePlugin(t *testing.T) {
 	recipient := newIdentity(t).Recipient().String()
 	local := must.TempFile(t, "\ufeff# {{ kept in the safe }}\r\n"+recipient+" \r\n")
 	for _, target := range podTargets {
-		o := generate(t, target, "1.34", "--"+plan.RecipientsFlag, local)
+		o := generate(t, target, "1.34", "--"+render.RecipientsFlag, local)
 		pod := o.pod().Spec
 		mount := pod.Containers[0].VolumeMounts[1]
-		wantList(t, target, []string{o.onNode(plan.RecipientsFile), o.daemon().RecoveryRecipientsFile, mount.MountPath, pod.Volumes[1].HostPath.Path},
-			recipient+"\n", plan.RecipientsPath, plan.RecipientsPath, plan.RecipientsPath)
+		wantList(t, target, []string{o.onNode(render.RecipientsFile), o.daemon().RecoveryRecipientsFile, mount.MountPath, pod.Volumes[1].HostPath.Path},
+			recipient+"\n", render.RecipientsPath, render.RecipientsPath, render.RecipientsPath)
 		if !mount.ReadOnly {
 			t.Errorf("%s: the plugin may rewrite its recipients", target)
 		}
 	}
-	o := generate(t, "systemd", "1.34", "--"+plan.RecipientsFlag, local)
-	must.Contain(t, o.file(plan.UnitFile), "--recovery-recipients-file="+plan.RecipientsPath)
-	must.Contain(t, o.file(plan.StepsFile), "place recovery-recipients.txt "+plan.RecipientsPath)
+	o := generate(t, "systemd", "1.34", "--"+render.RecipientsFlag, local)
+	must.Contain(t, o.file(render.UnitFile), "--recovery-recipients-file="+render.RecipientsPath)
+	must.Contain(t, o.file(render.StepsFile), "place recovery-recipients.txt "+render.RecipientsPath)
 }
 
 func TestStepsAreInOrder(t *testing.T) {
 	for target, order := range map[string][]string{
-		"kops":          {"kops edit cluster", "kops create secret encryptionconfig", "kops update cluster"},
-		"terraform":     {"terraform apply -target", "kops create secret encryptionconfig", "terraform apply\n"},
-		"kubeadm":       {"put-role-policy", "place encryption-config.yaml", "place aws-encryption-provider.yaml", "kubeadm init"},
-		plan.ClusterAPI: {"put-role-policy", "Add control-plane.yaml"},
-		"systemd":       {"put-role-policy", "place aws-encryption-provider.service", "systemctl enable", "/readyz", "--encryption-provider-config="},
-		"pod":           {"put-role-policy", "place aws-encryption-provider.yaml", "/readyz", "--encryption-provider-config="},
+		"kops":            {"kops edit cluster", "kops create secret encryptionconfig", "kops update cluster"},
+		"terraform":       {"terraform apply -target", "kops create secret encryptionconfig", "terraform apply\n"},
+		"kubeadm":         {"put-role-policy", "place encryption-config.yaml", "place aws-encryption-provider.yaml", "kubeadm init"},
+		render.ClusterAPI: {"put-role-policy", "Add control-plane.yaml"},
+		"systemd":         {"put-role-policy", "place aws-encryption-provider.service", "systemctl enable", "/readyz", "--encryption-provider-config="},
+		"pod":             {"put-role-policy", "place aws-encryption-provider.yaml", "/readyz", "--encryption-provider-config="},
 	} {
-		rest := generate(t, target, "1.34").file(plan.StepsFile)
+		rest := generate(t, target, "1.34").file(render.StepsFile)
 		for _, text := range slices.Concat([]string{"DO NOT apply these files", "--from"}, order, []string{"kmsctl doctor"}) {
 			var found bool
 			if _, rest, found = strings.Cut(rest, text); !found {
@@ -249,14 +249,14 @@ func TestValuesStayText(t *testing.T) {
 			o := generate(t, target, "1.34", "--encryption-context", strings.TrimSuffix(record.String(), "\n"))
 			wantList(t, target, []string{o.daemon().Keys[0].Context["name"]}, value)
 
-			statements := decodeJSON[plan.Policy](t, o.file(plan.NodePolicyFile)).Statement
+			statements := decodeJSON[render.Policy](t, o.file(render.NodePolicyFile)).Statement
 			if target == "kops" || target == "terraform" {
-				statements = decodeJSON[[]plan.Statement](t, o.kops().AdditionalPolicies["apiserver"])
+				statements = decodeJSON[[]render.Statement](t, o.kops().AdditionalPolicies["apiserver"])
 			}
 			inPolicy := statements[0].Condition.Pairs["kms:EncryptionContext:name"]
 			wantList(t, target+"'s policy", []string{strings.ReplaceAll(inPolicy, "${$}", "$")}, value)
 
-			if target != plan.ClusterAPI {
+			if target != render.ClusterAPI {
 				continue
 			}
 			for _, mark := range []string{"{{", "{%", "{#", "$"} {

@@ -23,7 +23,7 @@ import (
 	controlplanev1beta2 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	"sigs.k8s.io/yaml"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 )
 
@@ -46,9 +46,9 @@ func execute(args ...string) (stdout, stderr string, err error) {
 
 // commandLine adds an image and, unless flags have one, a key.
 func commandLine(target, kubernetes string, flags ...string) []string {
-	args := []string{target, "--kubernetes-version", kubernetes, "--image", plan.ExampleImage}
+	args := []string{target, "--kubernetes-version", kubernetes, "--image", render.ExampleImage}
 	if !slices.Contains(flags, "--key") {
-		args = append(args, "--key", plan.ExampleKey)
+		args = append(args, "--key", render.ExampleKey)
 	}
 	return append(args, flags...)
 }
@@ -149,7 +149,7 @@ func (o output) kops() kopsFields {
 func (o output) onNode(name string) string {
 	o.t.Helper()
 	switch {
-	case o.target == plan.ClusterAPI:
+	case o.target == render.ClusterAPI:
 		for _, f := range o.controlPlaneFiles() {
 			if filepath.Base(f.path) != name {
 				continue
@@ -163,7 +163,7 @@ func (o output) onNode(name string) string {
 			}
 			return string(content)
 		}
-	case (o.target == "kops" || o.target == "terraform") && name != plan.ConfigFile:
+	case (o.target == "kops" || o.target == "terraform") && name != render.ConfigFile:
 		for _, asset := range o.kops().FileAssets {
 			if filepath.Base(asset.Path) == name {
 				return asset.Content
@@ -196,7 +196,7 @@ func (o output) controlPlaneFiles() (files []controlPlaneFile) {
 
 func (o output) pod() corev1.Pod {
 	o.t.Helper()
-	return decode[corev1.Pod](o.t, o.onNode(plan.PodFile))
+	return decode[corev1.Pod](o.t, o.onNode(render.PodFile))
 }
 
 // daemon returns what the daemon makes of the pod's command, after a kubelet

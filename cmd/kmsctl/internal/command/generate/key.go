@@ -3,7 +3,7 @@ package generate
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/kmskey"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render/kmskey"
 )
 
 // keyCommand returns `kmsctl generate key`.

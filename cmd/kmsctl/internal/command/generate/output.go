@@ -10,18 +10,18 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/plan"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/releases"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/newfile"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
 // printFiles prints one stream, which is valid YAML unless it holds HCL or a unit.
-func printFiles(w io.Writer, files []plan.File) error {
+func printFiles(w io.Writer, files []render.File) error {
 	var text strings.Builder
 	for _, f := range files {
-		if f.Name == plan.StepsFile {
-			f.Content = plan.PrefixLines("# ", f.Content) + "\n"
+		if f.Name == render.StepsFile {
+			f.Content = render.PrefixLines("# ", f.Content) + "\n"
 		}
 		fmt.Fprintf(&text, "---\n# File: %s\n%s", f.Name, f.Content)
 	}
@@ -29,7 +29,7 @@ func printFiles(w io.Writer, files []plan.File) error {
 	return err
 }
 
-func printWritten(w io.Writer, dir string, files []plan.File) error {
+func printWritten(w io.Writer, dir string, files []render.File) error {
 	var text strings.Builder
 	for _, f := range files {
 		fmt.Fprintln(&text, "wrote", terminal.Printable(filepath.Join(dir, f.Name)))
@@ -41,13 +41,13 @@ func printWritten(w io.Writer, dir string, files []plan.File) error {
 
 func checkFolder(dir string) error {
 	if abs, err := filepath.Abs(dir); err == nil && abs == releases.ManifestsDir {
-		return fmt.Errorf("the kubelet takes every file in %s for a pod; choose another --out, and follow %s there", abs, plan.StepsFile)
+		return fmt.Errorf("the kubelet takes every file in %s for a pod; choose another --out, and follow %s there", abs, render.StepsFile)
 	}
 	return nil
 }
 
 // writeFiles writes files into dir. If one is in the way, it writes none.
-func writeFiles(dir string, files []plan.File, force bool) error {
+func writeFiles(dir string, files []render.File, force bool) error {
 	if err := checkFolder(dir); err != nil {
 		return err
 	}
@@ -70,7 +70,7 @@ func writeFiles(dir string, files []plan.File, force bool) error {
 	if len(existing) > 0 && !force {
 		refusal := fmt.Sprintf("%s already holds %s, so nothing was written; choose another --out, or add --force to replace them, "+
 			"which drops your own edits", dir, strings.Join(existing, ", "))
-		if slices.Contains(existing, plan.ConfigFile) {
+		if slices.Contains(existing, render.ConfigFile) {
 			refusal += ", and so any providers that you merged into the EncryptionConfiguration"
 		}
 		return errors.New(refusal)

@@ -16,11 +16,11 @@ import (
 
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/deployment"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/finding"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/plan"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/today"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/today"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
@@ -34,7 +34,7 @@ const upstreamBinary = "/opt/sigs/aws-encryption-provider"
 
 var (
 	replicaKey = strings.Replace(multiRegionKey, "eu-west-1", "us-east-1", 1)
-	modelKeys  = []string{plan.ExampleKey, earlierKey, otherRegion, otherAccount, multiRegionKey, replicaKey}
+	modelKeys  = []string{render.ExampleKey, earlierKey, otherRegion, otherAccount, multiRegionKey, replicaKey}
 	contexts   = []string{"", "cluster=prod", "cluster=test,team=a"}
 	resources  = []string{"secrets", "configmaps"}
 )
@@ -188,9 +188,9 @@ func readNode(t *testing.T, dir string) modelNode {
 }
 
 // allows is IAM, for the conditions that generate writes.
-func allows(policy plan.Policy, action, arn, context string) bool {
+func allows(policy render.Policy, action, arn, context string) bool {
 	pairs := must.Get(config.ParseContext(context))
-	return slices.ContainsFunc(policy.Statement, func(s plan.Statement) bool {
+	return slices.ContainsFunc(policy.Statement, func(s render.Statement) bool {
 		ok := slices.Contains(s.Action, action) && slices.Contains(s.Resource, arn)
 		if s.Condition == nil {
 			return ok
@@ -225,9 +225,9 @@ func pick(random *rand.Rand, choices ...string) string { return choices[random.I
 
 // wish returns flags for a random state, and how that state wraps.
 func (w *walk) wish() (flags []string, want wrapping) {
-	old, program, ours, theirs := w.node.plugin, "--image=", plan.ExampleImage, upstreamImage
+	old, program, ours, theirs := w.node.plugin, "--image=", render.ExampleImage, upstreamImage
 	if w.target == "systemd" {
-		program, ours, theirs = "--binary=", plan.DefaultBinary, upstreamBinary
+		program, ours, theirs = "--binary=", render.DefaultBinary, upstreamBinary
 	}
 	if old != nil {
 		want = old.wrap()
@@ -306,13 +306,13 @@ func possible(n modelNode) (values []storedValue) {
 	return slices.DeleteFunc(values, func(v storedValue) bool { return !n.reads(v) })
 }
 
-func affected(stage stages.Stage, resource string) bool {
-	i := slices.IndexFunc(stage.Rules, func(r stages.Rule) bool { return slices.Contains(r.Resources, resource) })
+func affected(stage plan.Stage, resource string) bool {
+	i := slices.IndexFunc(stage.Rules, func(r plan.Rule) bool { return slices.Contains(r.Resources, resource) })
 	return i >= 0 && stage.Rules[i].Affected
 }
 
 // rewrite is migrate: kube-apiserver writes again only what it sees to be stale.
-func (w *walk) rewrite(stage stages.Stage) {
+func (w *walk) rewrite(stage plan.Stage) {
 	for v := range maps.Clone(w.stored) {
 		if fresh := w.node.write(v.resource); stage.Rewrite && affected(stage, v.resource) && (v.provider != fresh.provider || v.keyID != fresh.keyID) {
 			delete(w.stored, v)
@@ -343,7 +343,7 @@ func (w *walk) enter(p staged, n int) bool {
 	}
 	// While the stage rolls, a node may have the new plugin and the old kube-apiserver.
 	nodes := []modelNode{before, {before.providers, after.plugin}, after}
-	policy := decodeJSON[plan.Policy](w.t, p.stage(n).file(plan.NodePolicyFile))
+	policy := decodeJSON[render.Policy](w.t, p.stage(n).file(render.NodePolicyFile))
 	for _, writer := range nodes {
 		for _, resource := range resources {
 			v := writer.write(resource)
@@ -378,7 +378,7 @@ func (w *walk) change() {
 		w.fail("%v", err)
 	}
 	w.history = append(w.history, "  "+p.outline())
-	if text := string(must.Get(os.ReadFile(filepath.Join(p.dir, stages.PlanFile)))); len(p.Stages) > 4 || strings.Contains(text, localKey) {
+	if text := string(must.Get(os.ReadFile(filepath.Join(p.dir, plan.PlanFile)))); len(p.Stages) > 4 || strings.Contains(text, localKey) {
 		w.fail("the plan is too long, or holds the local key")
 	}
 	w.rewrite(p.Stages[0])
@@ -424,7 +424,7 @@ func TestTheRuleOnStages(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(uint64(seed), 0))
 			w := &walk{t: t, random: random, recipients: recipients, settled: true, stored: map[storedValue]bool{}}
-			w.target, w.kubernetes = plan.Targets[seed%len(plan.Targets)].Name, pick(random, "1.28.9", "1.28.9", "1.34.3")
+			w.target, w.kubernetes = render.Targets[seed%len(render.Targets)].Name, pick(random, "1.28.9", "1.28.9", "1.34.3")
 			local := localProvider(pick(random, "aescbc", "aesgcm", "secretbox"))
 			rules := pick(random, "", rule("secrets", local, "{identity: {}}"), rule("configmaps, secrets", local), rule("configmaps", local),
 				rule("secrets", "{identity: {}}")+rule("configmaps", local, "{identity: {}}"))

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/plan"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 )
 
@@ -65,7 +65,7 @@ func kmsProvider(version, name string) string {
 }
 
 func indented(spaces int, text string) string {
-	return plan.PrefixLines(strings.Repeat(" ", spaces), text) + "\n"
+	return render.PrefixLines(strings.Repeat(" ", spaces), text) + "\n"
 }
 
 // apiServerPod has the mounts for a configuration and a socket if it has the flag.
@@ -88,7 +88,7 @@ func apiServerPod(kubernetes, address string, encrypts bool, flags ...string) st
 // pluginPod is as the guides of the upstream plugin have it.
 func pluginPod(image string, command ...string) string {
 	return "apiVersion: v1\nkind: Pod\nmetadata: {name: kms, namespace: kube-system}\nspec:\n  hostNetwork: true\n" +
-		"  containers:\n  - name: plugin\n    image: " + image + "\n    command:\n" + plan.PrefixLines("    - ", strings.Join(command, "\n")) + "\n" +
+		"  containers:\n  - name: plugin\n    image: " + image + "\n    command:\n" + render.PrefixLines("    - ", strings.Join(command, "\n")) + "\n" +
 		"    livenessProbe: {httpGet: {path: /healthz, port: 8080}}\n    volumeMounts: [{name: kms, mountPath: /var/run/kmsplugin}]\n" +
 		"  volumes: [{name: kms, hostPath: {path: /var/run/kmsplugin, type: DirectoryOrCreate}}]\n"
 }
@@ -96,7 +96,7 @@ func pluginPod(image string, command ...string) string {
 // withPlugin is a node that writes Secrets through a plugin with these flags.
 func withPlugin(version string, flags ...string) site {
 	if !slices.ContainsFunc(flags, func(flag string) bool { return strings.Contains(flag, "-key=") }) {
-		flags = append(flags, "--key="+plan.ExampleKey)
+		flags = append(flags, "--key="+render.ExampleKey)
 	}
 	var gate []string
 	if version == "v1" {
@@ -104,7 +104,7 @@ func withPlugin(version string, flags ...string) site {
 	}
 	return site{
 		manifestPath + "kube-apiserver.yaml": apiServerPod("1.34.3", "192.0.2.1", true, gate...),
-		manifestPath + "kms.yaml":            pluginPod(plan.ExampleImage, append([]string{"/aws-encryption-provider"}, flags...)...),
+		manifestPath + "kms.yaml":            pluginPod(render.ExampleImage, append([]string{"/aws-encryption-provider"}, flags...)...),
 		configPath:                           configHeader + rule("secrets", kmsProvider(version, "old")),
 	}
 }
@@ -124,7 +124,7 @@ func withoutPlugin(target, kubernetes, rules string) site {
 	case "kops", "terraform":
 		s["cluster.yaml"] = "apiVersion: kops.k8s.io/v1alpha2\nkind: Cluster\nmetadata: {name: prod.example.com}\nspec:\n  kubernetesVersion: " + kubernetes +
 			"\n  additionalPolicies:\n    master: '[{\"Effect\": \"Allow\", \"Action\": \"s3:GetObject\", \"Resource\": \"*\"}]'\n" + when("  encryptionConfig: true\n")
-	case plan.ClusterAPI:
+	case render.ClusterAPI:
 		return site{"cluster.yaml": "apiVersion: controlplane.cluster.x-k8s.io/v1beta1\nkind: KubeadmControlPlane\n" +
 			"metadata: {name: prod, namespace: clusters, resourceVersion: '7'}\nspec:\n  version: v" + kubernetes + "\n  replicas: 3\n" +
 			when("  kubeadmConfigSpec:\n    clusterConfiguration:\n"+indented(6, extras)+
@@ -151,7 +151,7 @@ func kekLine(under string) string {
 
 // staged is a plan on disk.
 type staged struct {
-	*stages.Plan
+	*plan.Plan
 	t           *testing.T
 	dir, stderr string
 }
@@ -167,7 +167,7 @@ func tryFrom(t *testing.T, target, from string, flags ...string) (staged, error)
 		return s, err
 	}
 	s.stderr = stderr
-	s.Plan, err = stages.Load(s.dir)
+	s.Plan, err = plan.Load(s.dir)
 	return s, err
 }
 
@@ -198,12 +198,12 @@ func (s staged) outline() string {
 		}
 		if n > 0 {
 			var restarts []string
-			if stage.Plugin.Restart != stages.Unchanged {
+			if stage.Plugin.Restart != plan.Unchanged {
 				restarts = append(restarts, "plugin")
 			}
-			if stage.APIServer.Restart == stages.ByReload {
+			if stage.APIServer.Restart == plan.ByReload {
 				restarts = append(restarts, "reload")
-			} else if stage.APIServer.Restart != stages.Unchanged {
+			} else if stage.APIServer.Restart != plan.Unchanged {
 				restarts = append(restarts, "server")
 			}
 			words = append(words, string(stage.Purpose)+"("+strings.Join(restarts, ",")+")")
@@ -218,14 +218,14 @@ func (s staged) outline() string {
 // apply takes a node's files to a stage as rollout does, from the plan alone.
 func (s staged) apply(node site, n int) {
 	s.t.Helper()
-	read := func(f stages.File) []byte {
+	read := func(f plan.File) []byte {
 		if content, ok := node[f.Path[1:]]; ok {
 			return []byte(content)
 		}
 		return nil
 	}
 	at := func(n int) bool {
-		return !slices.ContainsFunc(s.Stages[n].Files(), func(f stages.File) bool { return !f.Matches(read(f)) })
+		return !slices.ContainsFunc(s.Stages[n].Files(), func(f plan.File) bool { return !f.Matches(read(f)) })
 	}
 	if !at(n-1) || at(n) {
 		s.t.Fatalf("the node is not at stage %d alone: %v\n%+v", n-1, node, s.Stages[n-1].Files())

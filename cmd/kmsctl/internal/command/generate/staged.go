@@ -10,14 +10,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/deployment"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/plan"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
 // runStaged writes the plan from the files at paths.
-func (o *options) runStaged(cmd *cobra.Command, t plan.Target, paths []string) error {
+func (o *options) runStaged(cmd *cobra.Command, t render.Target, paths []string) error {
 	if o.out == "" {
 		return errors.New("--from writes a folder for each stage; name a place for them with --out")
 	}
@@ -34,7 +34,7 @@ func (o *options) runStaged(cmd *cobra.Command, t plan.Target, paths []string) e
 	case slices.ContainsFunc(inputs, func(in deployment.Input) bool { return within(earlier, in.Name) }):
 		return fmt.Errorf("--from takes in the plan that is in %s; choose an --out that lies apart from today's files", o.out)
 	}
-	staged, err := plan.Stages(t, &o.Options, inputs)
+	staged, err := render.Stages(t, &o.Options, inputs)
 	if err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func earlierPlan(dir string) (found []string, err error) {
 	if dir, err = filepath.Abs(dir); err != nil {
 		return nil, err
 	}
-	for _, name := range []string{stages.PlanFile, "stage-1", "stage-2", "stage-3"} {
+	for _, name := range []string{plan.PlanFile, "stage-1", "stage-2", "stage-3"} {
 		if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
 			found = append(found, filepath.Join(dir, name))
 		} else if !errors.Is(err, fs.ErrNotExist) {

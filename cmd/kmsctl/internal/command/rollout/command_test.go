@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
@@ -16,8 +16,8 @@ import (
 
 func TestMistakesAreRefused(t *testing.T) {
 	dir := t.TempDir()
-	plan := stages.Plan{Version: stages.Version, Stages: []stages.Stage{{Purpose: stages.Today}}}
-	must.Do(t, os.WriteFile(filepath.Join(dir, stages.PlanFile), []byte(must.Get(plan.Marshal())), 0o600))
+	p := plan.Plan{Version: plan.Version, Stages: []plan.Stage{{Purpose: plan.Today}}}
+	must.Do(t, os.WriteFile(filepath.Join(dir, plan.PlanFile), []byte(must.Get(p.Marshal())), 0o600))
 	const ssh = "--exec=ssh {node} sudo sh -s"
 	for want, args := range map[string][]string{
 		"name one folder":             {dir, "--nodes", "a", "b"},
@@ -42,7 +42,7 @@ func TestMistakesAreRefused(t *testing.T) {
 }
 
 func TestTheEndSaysWhetherTheOldKeyIsUnused(t *testing.T) {
-	text := describeEnd(&stages.Plan{}, rollout.Report{Complete: true, RetiredKeys: []node.RetiredKey{{Key: "A", Unused: true}, {Key: "B", Reason: "2 objects"}}})
+	text := describeEnd(&plan.Plan{}, rollout.Report{Complete: true, RetiredKeys: []node.RetiredKey{{Key: "A", Unused: true}, {Key: "B", Reason: "2 objects"}}})
 	if !strings.Contains(text, "The old key A is now unused") || !strings.Contains(text, "Keep the old key B") {
 		t.Errorf("got:\n%s", text)
 	}
@@ -51,7 +51,7 @@ func TestTheEndSaysWhetherTheOldKeyIsUnused(t *testing.T) {
 func TestClearedHistoryIsReportedAfterAnyChange(t *testing.T) {
 	for _, first := range []bool{true, false} {
 		for _, cleared := range []bool{true, false} {
-			text := describeEnd(&stages.Plan{FirstEncryption: first}, rollout.Report{Complete: true, HistoryCleared: cleared})
+			text := describeEnd(&plan.Plan{FirstEncryption: first}, rollout.Report{Complete: true, HistoryCleared: cleared})
 			if strings.Contains(text, "history is cleared") != cleared {
 				t.Errorf("first encryption %v, cleared %v:\n%s", first, cleared, text)
 			}
@@ -61,15 +61,15 @@ func TestClearedHistoryIsReportedAfterAnyChange(t *testing.T) {
 
 func TestTheEndSaysWhoseCredentialsProvedIt(t *testing.T) {
 	for _, local := range []bool{true, false} {
-		if text := describeEnd(&stages.Plan{}, rollout.Report{Complete: true, LocalProof: local}); strings.Contains(text, "this machine's AWS credentials") != local {
+		if text := describeEnd(&plan.Plan{}, rollout.Report{Complete: true, LocalProof: local}); strings.Contains(text, "this machine's AWS credentials") != local {
 			t.Errorf("a local proof is %t:\n%s", local, text)
 		}
 	}
 }
 
 func TestAStoppedServerIsMissedUnlessAnInstallerMayHaveReplacedIt(t *testing.T) {
-	plan := stages.Plan{Version: stages.Version, Stages: []stages.Stage{{Purpose: stages.Today}}}
-	dir := filepath.Dir(must.WriteFile(t, filepath.Join(t.TempDir(), stages.PlanFile), must.Get(plan.Marshal())))
+	p := plan.Plan{Version: plan.Version, Stages: []plan.Stage{{Purpose: plan.Today}}}
+	dir := filepath.Dir(must.WriteFile(t, filepath.Join(t.TempDir(), plan.PlanFile), must.Get(p.Marshal())))
 	for apply, want := range map[string]bool{"": true, "true": false} {
 		cmd, o := Command(), options{exec: "sh -s", apply: apply}
 		must.Do(t, cmd.Flags().Set("exec", o.exec))

@@ -4,30 +4,30 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
-func describePlan(plan *stages.Plan) string {
-	if len(plan.Stages) == 1 {
+func describePlan(p *plan.Plan) string {
+	if len(p.Stages) == 1 {
 		return "The plan changes no file, so this only checks the cluster against it.\n"
 	}
 	var b strings.Builder
 	b.WriteString("The plan:\n")
-	for _, change := range plan.Changes {
+	for _, change := range p.Changes {
 		fmt.Fprintf(&b, "  - %s\n", change)
 	}
-	for i, stage := range plan.Stages {
+	for i, stage := range p.Stages {
 		var work []string
 		for _, part := range []struct {
 			does bool
 			what string
 		}{
 			{stage.Prove, "first proves that etcd needs nothing that it drops"},
-			{stage.Plugin.Restart != stages.Unchanged, "restarts the plugin"},
-			{stage.APIServer.Restart == stages.ByReload, "has kube-apiserver reload"},
-			{stage.APIServer.Restart != stages.ByReload && stage.APIServer.Restart != stages.Unchanged, "restarts kube-apiserver"},
+			{stage.Plugin.Restart != plan.Unchanged, "restarts the plugin"},
+			{stage.APIServer.Restart == plan.ByReload, "has kube-apiserver reload"},
+			{stage.APIServer.Restart != plan.ByReload && stage.APIServer.Restart != plan.Unchanged, "restarts kube-apiserver"},
 			{stage.Rewrite, "then rewrites objects"},
 		} {
 			if part.does {
@@ -44,7 +44,7 @@ func describePlan(plan *stages.Plan) string {
 	return terminal.PrintableLines(b.String())
 }
 
-func describeEnd(plan *stages.Plan, r rollout.Report) string {
+func describeEnd(p *plan.Plan, r rollout.Report) string {
 	var b strings.Builder
 	switch {
 	case r.DryRun && r.Error == "":
@@ -67,9 +67,9 @@ func describeEnd(plan *stages.Plan, r rollout.Report) string {
 		fmt.Fprintf(&b, "The backup from before the change is in %s.\n", r.Backup)
 	}
 	switch {
-	case plan.FirstEncryption && r.HistoryCleared:
+	case p.FirstEncryption && r.HistoryCleared:
 		b.WriteString("etcd's history is cleared. Its write-ahead logs and every older backup still hold plaintext, so replace the credentials that matter.\n")
-	case plan.FirstEncryption:
+	case p.FirstEncryption:
 		b.WriteString("etcd's history and every older backup still hold plaintext. To clear the history, run this again with --clear-history.\n")
 	case r.HistoryCleared:
 		b.WriteString("etcd's history is cleared.\n")

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 )
 
 // Machine is a node's files and programs.
@@ -13,7 +13,7 @@ type Machine interface {
 	// Read returns nil if there is no such file.
 	Read(path string) (*File, error)
 	// Write replaces a file whole or not at all. The mode and group are for a new one.
-	Write(like stages.File, data []byte) error
+	Write(like plan.File, data []byte) error
 	SetModified(path string, t time.Time) error
 	// Remove succeeds if there is no such file.
 	Remove(path string) error

@@ -11,7 +11,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/census"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 )
@@ -26,7 +26,7 @@ func (h Host) Backup(ctx context.Context, r Request) (string, error) {
 	for _, file := range h.configuration(r.Plan.Stages[0]) {
 		saved, err := h.Read(file)
 		if err == nil && saved != nil {
-			err = h.Write(stages.File{Path: path.Join(folder, "files", file), Mode: "0600"}, saved.Data)
+			err = h.Write(plan.File{Path: path.Join(folder, "files", file), Mode: "0600"}, saved.Data)
 		}
 		if err != nil {
 			return "", err
@@ -51,7 +51,7 @@ func (h Host) Backup(ctx context.Context, r Request) (string, error) {
 		return "", fmt.Errorf("%s has %s free, and a backup wants %s", stateDir, humanize.IBytes(free), humanize.IBytes(need))
 	}
 	file := path.Join(folder, "etcd.db")
-	if err := h.replace(stages.File{Path: file, Mode: "0600"}, func(w io.Writer) error { return store.Servers[0].Save(ctx, w) }); err != nil {
+	if err := h.replace(plan.File{Path: file, Mode: "0600"}, func(w io.Writer) error { return store.Servers[0].Save(ctx, w) }); err != nil {
 		return "", err
 	}
 	snapshot, err := etcd.OpenSnapshot(ctx, h.Tree.Real(file))
@@ -63,7 +63,7 @@ func (h Host) Backup(ctx context.Context, r Request) (string, error) {
 }
 
 // configuration returns the paths of today's files. A plan for an installer lists none.
-func (h Host) configuration(today stages.Stage) []string {
+func (h Host) configuration(today plan.Stage) []string {
 	var paths []string
 	for _, f := range today.Files() {
 		paths = append(paths, f.Path)

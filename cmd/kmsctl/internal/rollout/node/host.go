@@ -16,8 +16,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/nodefs"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 )
 
 // draftName is fixed, so that the next write replaces what a killed one left.
@@ -68,14 +68,14 @@ func (h Host) Read(path string) (*File, error) {
 }
 
 // Write implements Machine.
-func (h Host) Write(like stages.File, data []byte) error {
+func (h Host) Write(like plan.File, data []byte) error {
 	return h.replace(like, func(w io.Writer) error {
 		_, err := w.Write(data)
 		return err
 	})
 }
 
-func (h Host) replace(like stages.File, write func(io.Writer) error) error {
+func (h Host) replace(like plan.File, write func(io.Writer) error) error {
 	path := h.Tree.Real(like.Path)
 	dir := filepath.Dir(path)
 	if err := os.MkdirAll(dir, 0o755); err != nil {
@@ -97,7 +97,7 @@ func (h Host) replace(like stages.File, write func(io.Writer) error) error {
 	return errors.Join(h.SetModified(like.Path, time.Now()), syncDir(dir))
 }
 
-func replaceFrom(dir, path string, like stages.File, write func(io.Writer) error) error {
+func replaceFrom(dir, path string, like plan.File, write func(io.Writer) error) error {
 	mode, uid, gid, err := ownership(path, like)
 	if err != nil {
 		return err
@@ -116,7 +116,7 @@ func replaceFrom(dir, path string, like stages.File, write func(io.Writer) error
 }
 
 // ownership is that of the file at path, or else what the plan gives a new one.
-func ownership(path string, like stages.File) (mode fs.FileMode, uid, gid int, err error) {
+func ownership(path string, like plan.File) (mode fs.FileMode, uid, gid int, err error) {
 	if info, err := os.Stat(path); err == nil {
 		owner := info.Sys().(*syscall.Stat_t)
 		return info.Mode().Perm(), int(owner.Uid), int(owner.Gid), nil

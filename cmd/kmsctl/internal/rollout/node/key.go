@@ -14,10 +14,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/deployment"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/finding"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/nodefs"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
@@ -45,7 +45,7 @@ type rehearsal struct {
 
 // rehearse takes on the environment of a stage's plugin, for good. The SDK reads
 // the whole process's, which is why a process answers only one request.
-func (h Host) rehearse(stage stages.Stage) (*rehearsal, error) {
+func (h Host) rehearse(stage plan.Stage) (*rehearsal, error) {
 	settings, err := config.Parse(stage.Plugin.Args)
 	if err != nil {
 		return nil, err
@@ -102,7 +102,7 @@ func (h Host) rehearse(stage stages.Stage) (*rehearsal, error) {
 }
 
 // draft writes a stage's files into scratch, and returns where, by their paths.
-func (h Host) draft(files []stages.File, scratch string) (map[string]string, error) {
+func (h Host) draft(files []plan.File, scratch string) (map[string]string, error) {
 	drafts := map[string]string{}
 	for i, f := range files {
 		current, err := h.Read(f.Path)
@@ -124,7 +124,7 @@ func (h Host) draft(files []stages.File, scratch string) (map[string]string, err
 }
 
 // pluginOf returns the stage's plugin or, if an installer owns the files, the node's present one.
-func (h Host) pluginOf(stage stages.Stage, drafts map[string]string, installed *deployment.Node) *deployment.Plugin {
+func (h Host) pluginOf(stage plan.Stage, drafts map[string]string, installed *deployment.Node) *deployment.Plugin {
 	plugins := installed.Plugins
 	if files := stage.Plugin.Files; len(files) > 0 {
 		file := files[len(files)-1].Path
@@ -198,7 +198,7 @@ func (h Host) TryKey(ctx context.Context, request Request) (*Sample, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.hasFiles && !plugin.Upstream && plugin.KeyID != "" && !stages.MatchesKeyID(plugin.KeyID, sealed.KeyID) {
+	if r.hasFiles && !plugin.Upstream && plugin.KeyID != "" && !plan.MatchesKeyID(plugin.KeyID, sealed.KeyID) {
 		return nil, fmt.Errorf("the plugin would have the key id %s, and the plan has %s; check that any alias names the planned key, "+
 			"and that the first line of any --kek-file was made with that key and context", sealed.KeyID, plugin.KeyID)
 	}

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/nodefs"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
@@ -17,10 +17,10 @@ import (
 func TestWriteKeepsModeAndLinksAndLeavesNoDraft(t *testing.T) {
 	root := t.TempDir()
 	h, manifests := Host{Tree: nodefs.Tree(root)}, filepath.Join(root, "etc/kubernetes/manifests")
-	must.Do(t, h.Write(stages.File{Path: "/etc/kubernetes/manifests/a b.yaml", Mode: "0640", Group: "root"}, []byte("one")))
+	must.Do(t, h.Write(plan.File{Path: "/etc/kubernetes/manifests/a b.yaml", Mode: "0640", Group: "root"}, []byte("one")))
 	must.Do(t, os.Symlink("/etc/kubernetes/manifests/a b.yaml", filepath.Join(root, "link")))
 	must.Do(t, os.WriteFile(filepath.Join(root, "etc/kubernetes", draftName), []byte("left by a killed run"), 0o666))
-	must.Do(t, h.Write(stages.File{Path: "/link", Mode: "0600"}, []byte("two")))
+	must.Do(t, h.Write(plan.File{Path: "/link", Mode: "0600"}, []byte("two")))
 
 	file := filepath.Join(manifests, "a b.yaml")
 	if text, mode := string(must.Get(os.ReadFile(file))), must.Get(os.Stat(file)).Mode(); text != "two" || mode != 0o640 {
@@ -32,12 +32,12 @@ func TestWriteKeepsModeAndLinksAndLeavesNoDraft(t *testing.T) {
 }
 
 func TestARequestThatWasHeldUpChangesNothing(t *testing.T) {
-	stage := func(text string) stages.Stage {
-		return stages.Stage{Plugin: stages.Plugin{Component: stages.Component{Files: []stages.File{{Path: "/file", Content: text, Digest: stages.Digest([]byte(text))}}}}}
+	stage := func(text string) plan.Stage {
+		return plan.Stage{Plugin: plan.Plugin{Component: plan.Component{Files: []plan.File{{Path: "/file", Content: text, Digest: plan.Digest([]byte(text))}}}}}
 	}
-	plan := &stages.Plan{Stages: []stages.Stage{stage("zero"), stage("one"), stage("two")}}
+	p := &plan.Plan{Stages: []plan.Stage{stage("zero"), stage("one"), stage("two")}}
 	h := Host{Tree: nodefs.Tree(t.TempDir())}
-	must.Do(t, h.Write(stages.File{Path: "/file"}, []byte("zero")))
+	must.Do(t, h.Write(plan.File{Path: "/file"}, []byte("zero")))
 	for i, step := range []struct {
 		action  Action
 		stage   int
@@ -48,7 +48,7 @@ func TestARequestThatWasHeldUpChangesNothing(t *testing.T) {
 		{PlacePlugin, 2, false, "two"}, {PlacePlugin, 1, true, "two"}, {RestorePlugin, 1, false, "two"},
 		{RestorePlugin, 2, false, "one"}, {PlacePlugin, 2, true, "one"}, {Finish, 2, true, "one"}, {Abandon, 2, false, "one"},
 	} {
-		answer := h.Do(t.Context(), Request{Action: step.action, Plan: plan, Stage: step.stage})
+		answer := h.Do(t.Context(), Request{Action: step.action, Plan: p, Stage: step.stage})
 		if got := string(must.Get(h.Read("/file")).Data); got != step.want || (answer.Error != "") != step.refused {
 			t.Fatalf("request %d, %+v: the file holds %q, and the error is %q", i, step, got, answer.Error)
 		}
@@ -68,28 +68,28 @@ func TestAScriptThatIsCutShortIsRefused(t *testing.T) {
 }
 
 func TestWhatMustBeRewritten(t *testing.T) {
-	writer := stages.Provider{Kind: stages.KMSv2, Name: "new", KeyID: "key#envelope"}
+	writer := plan.Provider{Kind: plan.KMSv2, Name: "new", KeyID: "key#envelope"}
 	v2 := func(keyID string) stored.Value {
 		return stored.Value{Provider: stored.KMSv2, Name: "new", KeyID: keyID, Wrapped: ciphertext.Message{Format: ciphertext.Envelope}}
 	}
 	plaintext, v1 := stored.Value{Provider: stored.Identity}, stored.Value{Provider: stored.KMSv1, Name: "new"}
 	for name, c := range map[string]struct {
-		stage   stages.Stage
+		stage   plan.Stage
 		request Request
 		value   stored.Value
 		want    string
 	}{
-		"plaintext, while it is read":     {stages.Stage{Prove: true}, Request{}, plaintext, ""},
-		"plaintext, after a rewrite":      {stages.Stage{}, Request{Rewritten: true}, plaintext, "in plaintext"},
-		"a provider that is dropped":      {stages.Stage{Prove: true}, Request{}, v1, `under the kms:v1 provider "new"`},
-		"the planned key id":              {stages.Stage{}, Request{Rewritten: true}, v2("key#envelope,material=1"), ""},
-		"another key id":                  {stages.Stage{}, Request{Rewritten: true}, v2("key"), "under the key id key"},
-		"other material than is reported": {stages.Stage{}, Request{Rewritten: true, KeyID: "key#envelope,material=2"}, v2("key#envelope"), "under the key id key#envelope"},
-		"an envelope, for upstream": {stages.Stage{Plugin: stages.Plugin{Upstream: true}}, Request{}, v2("key#envelope"),
+		"plaintext, while it is read":     {plan.Stage{Prove: true}, Request{}, plaintext, ""},
+		"plaintext, after a rewrite":      {plan.Stage{}, Request{Rewritten: true}, plaintext, "in plaintext"},
+		"a provider that is dropped":      {plan.Stage{Prove: true}, Request{}, v1, `under the kms:v1 provider "new"`},
+		"the planned key id":              {plan.Stage{}, Request{Rewritten: true}, v2("key#envelope,material=1"), ""},
+		"another key id":                  {plan.Stage{}, Request{Rewritten: true}, v2("key"), "under the key id key"},
+		"other material than is reported": {plan.Stage{}, Request{Rewritten: true, KeyID: "key#envelope,material=2"}, v2("key#envelope"), "under the key id key#envelope"},
+		"an envelope, for upstream": {plan.Stage{Plugin: plan.Plugin{Upstream: true}}, Request{}, v2("key#envelope"),
 			"in the envelope format, which the upstream plugin cannot read"},
 	} {
-		c.request.Plan = &stages.Plan{Stages: []stages.Stage{c.stage}}
-		if got := misfit(c.request, stages.Rule{Affected: true, Providers: []stages.Provider{writer, {Kind: stages.Identity}}}, c.value); got != c.want {
+		c.request.Plan = &plan.Plan{Stages: []plan.Stage{c.stage}}
+		if got := misfit(c.request, plan.Rule{Affected: true, Providers: []plan.Provider{writer, {Kind: plan.Identity}}}, c.value); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}

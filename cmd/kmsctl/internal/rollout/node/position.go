@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 )
 
@@ -31,25 +31,25 @@ type journal struct {
 }
 
 // planID tells one plan from another.
-func planID(plan *stages.Plan) string {
-	text, _ := plan.Marshal() // it holds nothing that JSON cannot
+func planID(p *plan.Plan) string {
+	text, _ := p.Marshal() // it holds nothing that JSON cannot
 	return fmt.Sprintf("%.6x", sha256.Sum256([]byte(text)))
 }
 
 // A node is a Machine whose files are known to belong to a plan.
 type node struct {
 	Machine
-	plan    *stages.Plan
+	plan    *plan.Plan
 	files   map[string]*File // as they were when the request came
-	matched map[stages.File]bool
+	matched map[plan.File]bool
 	journal *journal
 	stage   int // the last that it has finished
 	mixed   bool
 }
 
-func load(m Machine, plan *stages.Plan) (*node, error) {
-	n := &node{Machine: m, plan: plan, files: map[string]*File{}, matched: map[stages.File]bool{}}
-	for _, stage := range plan.Stages {
+func load(m Machine, p *plan.Plan) (*node, error) {
+	n := &node{Machine: m, plan: p, files: map[string]*File{}, matched: map[plan.File]bool{}}
+	for _, stage := range p.Stages {
 		for _, f := range stage.Files() {
 			if _, known := n.files[f.Path]; !known {
 				file, err := m.Read(f.Path)
@@ -65,7 +65,7 @@ func load(m Machine, plan *stages.Plan) (*node, error) {
 		return nil, err
 	}
 	if saved != nil {
-		if json.Unmarshal(saved.Data, &n.journal) != nil || n.journal == nil || n.journal.Plan != planID(plan) {
+		if json.Unmarshal(saved.Data, &n.journal) != nil || n.journal == nil || n.journal.Plan != planID(p) {
 			return nil, fmt.Errorf("another plan has left a step unfinished here; run kmsctl rollout with that plan, "+
 				"or delete %s once this node is ready", journalPath)
 		}
@@ -73,7 +73,7 @@ func load(m Machine, plan *stages.Plan) (*node, error) {
 	return n, n.locate()
 }
 
-func (n *node) matches(f stages.File) bool {
+func (n *node) matches(f plan.File) bool {
 	if _, known := n.matched[f]; !known {
 		n.matched[f] = f.Matches(n.files[f.Path].data())
 	}
@@ -81,7 +81,7 @@ func (n *node) matches(f stages.File) bool {
 }
 
 func (n *node) isAt(stage int) bool {
-	return !slices.ContainsFunc(n.plan.Stages[stage].Files(), func(f stages.File) bool { return !n.matches(f) })
+	return !slices.ContainsFunc(n.plan.Stages[stage].Files(), func(f plan.File) bool { return !n.matches(f) })
 }
 
 // strays returns the files that are neither a stage's nor those of the one before.
@@ -89,7 +89,7 @@ func (n *node) strays(stage int) []string {
 	var paths []string
 	before := n.plan.Stages[max(stage-1, 0)].Files()
 	for _, f := range n.plan.Stages[stage].Files() {
-		i := slices.IndexFunc(before, func(old stages.File) bool { return old.Path == f.Path })
+		i := slices.IndexFunc(before, func(old plan.File) bool { return old.Path == f.Path })
 		if i >= 0 && !n.matches(f) && !n.matches(before[i]) {
 			paths = append(paths, f.Path)
 		}
@@ -155,14 +155,14 @@ func inspectConfig(m Machine) (State, error) {
 	s := State{APIServer: APIServer{Process: process, MayReload: true}}
 	file, err := m.Config()
 	if file != nil {
-		s.Config, s.APIServer.Outdated.To = stages.Digest(file.Data), file.Modified
+		s.Config, s.APIServer.Outdated.To = plan.Digest(file.Data), file.Modified
 	}
 	return s, err
 }
 
 // checkRendering fails if a file of a stage to come cannot be made here.
 func (n *node) checkRendering() error {
-	var files []stages.File
+	var files []plan.File
 	for _, stage := range n.plan.Stages[n.stage+1:] {
 		files = append(files, stage.Files()...)
 	}
@@ -178,7 +178,7 @@ func (n *node) checkRendering() error {
 }
 
 // outdated returns the times at which a program would not have read its files.
-func (n *node) outdated(c stages.Component) Window {
+func (n *node) outdated(c plan.Component) Window {
 	var w Window
 	if n.journal != nil {
 		w.To = n.journal.Restarted[c.Unit]
@@ -197,13 +197,13 @@ func (n *node) outdated(c stages.Component) Window {
 func (n *node) apiServer() (APIServer, error) {
 	process, err := n.APIServer()
 	if n.journal != nil {
-		if c := n.plan.Stages[n.journal.Stage].APIServer; c.Restart != stages.Unchanged {
-			return APIServer{process, n.outdated(c), c.Restart == stages.ByReload}, err
+		if c := n.plan.Stages[n.journal.Stage].APIServer; c.Restart != plan.Unchanged {
+			return APIServer{process, n.outdated(c), c.Restart == plan.ByReload}, err
 		}
 	}
 	// A manifest may be saved again without a restart, and to no effect.
-	files := slices.DeleteFunc(slices.Clone(n.plan.Stages[n.heading()].APIServer.Files), func(f stages.File) bool { return f.Edit != nil })
-	return APIServer{process, n.outdated(stages.Component{Files: files}), true}, err
+	files := slices.DeleteFunc(slices.Clone(n.plan.Stages[n.heading()].APIServer.Files), func(f plan.File) bool { return f.Edit != nil })
+	return APIServer{process, n.outdated(plan.Component{Files: files}), true}, err
 }
 
 // checkPlugin fails unless the plugin runs as the node's stage has it.
@@ -213,20 +213,20 @@ func (n *node) checkPlugin(ctx context.Context) (keyID string, err error) {
 		return "", nil
 	}
 	// Today's may be a build of the upstream plugin, of which less is known.
-	planned := slices.ContainsFunc(n.plan.Stages[1:n.heading()+1], func(s stages.Stage) bool { return s.Plugin.Restart != stages.Unchanged })
+	planned := slices.ContainsFunc(n.plan.Stages[1:n.heading()+1], func(s plan.Stage) bool { return s.Plugin.Restart != plan.Unchanged })
 	process, keyID, err := n.Plugin(ctx, want.Socket, planned)
 	if err != nil {
 		return "", fmt.Errorf("the plugin on %s does not serve: %w", want.Socket, err)
 	}
 	if n.journal != nil {
-		if c := n.plan.Stages[n.journal.Stage].Plugin.Component; c.Restart != stages.Unchanged && n.outdated(c).holds(process.Started) {
+		if c := n.plan.Stages[n.journal.Stage].Plugin.Component; c.Restart != plan.Unchanged && n.outdated(c).holds(process.Started) {
 			return "", fmt.Errorf("the plugin on %s has not restarted", want.Socket)
 		}
 	}
 	switch {
 	case !SameKeys(process.Args, want.Args):
 		return "", fmt.Errorf("the plugin on %s runs with other keys, contexts or format than its files say", want.Socket)
-	case planned && keyID != "" && want.KeyID != "" && !stages.MatchesKeyID(want.KeyID, keyID):
+	case planned && keyID != "" && want.KeyID != "" && !plan.MatchesKeyID(want.KeyID, keyID):
 		return "", fmt.Errorf("the plugin has the key id %s, and the plan %s", keyID, want.KeyID)
 	}
 	return keyID, nil

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 )
 
@@ -45,7 +45,7 @@ const (
 // Request is one thing for a node to do.
 type Request struct {
 	Action Action
-	Plan   *stages.Plan
+	Plan   *plan.Plan
 	Stage  int
 	Sample *Sample
 
@@ -62,7 +62,7 @@ type Request struct {
 	Last bool
 }
 
-func (r Request) stage() stages.Stage { return r.Plan.Stages[r.Stage] }
+func (r Request) stage() plan.Stage { return r.Plan.Stages[r.Stage] }
 
 // Answer is what became of a Request.
 type Answer struct {
@@ -89,7 +89,7 @@ type State struct {
 	KeyID         string
 	APIServer     APIServer
 
-	// Config is the stages.Digest of kube-apiserver's EncryptionConfiguration, or empty if it has none.
+	// Config is the plan.Digest of kube-apiserver's EncryptionConfiguration, or empty if it has none.
 	Config string
 }
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 )
 
 func (n *node) saveJournal() error {
@@ -15,7 +15,7 @@ func (n *node) saveJournal() error {
 	if err != nil {
 		return err
 	}
-	return n.Write(stages.File{Path: journalPath, Mode: "0600"}, data)
+	return n.Write(plan.File{Path: journalPath, Mode: "0600"}, data)
 }
 
 // advancing fails unless the node is on its way into the stage. A request that
@@ -54,7 +54,7 @@ func (n *node) placeAPIServer(ctx context.Context, stage int) error {
 	return n.place(ctx, n.plan.Stages[stage].APIServer)
 }
 
-func (n *node) place(ctx context.Context, c stages.Component) error {
+func (n *node) place(ctx context.Context, c plan.Component) error {
 	for _, f := range c.Files {
 		if n.matches(f) {
 			continue
@@ -72,13 +72,13 @@ func (n *node) place(ctx context.Context, c stages.Component) error {
 }
 
 // isFirstPlugin reports whether a component is a plugin that the step brings to a node that had none.
-func (n *node) isFirstPlugin(c stages.Component) bool {
+func (n *node) isFirstPlugin(c plan.Component) bool {
 	stage := n.journal.Stage
 	return len(n.plan.Stages[stage-1].Plugin.Args) == 0 && c.Unit == n.plan.Stages[stage].Plugin.Unit
 }
 
-func (n *node) restart(ctx context.Context, c stages.Component) error {
-	if c.Restart != stages.BySystemd {
+func (n *node) restart(ctx context.Context, c plan.Component) error {
+	if c.Restart != plan.BySystemd {
 		return nil
 	}
 	// From here on, the process that is about to stop counts as outdated.
@@ -114,13 +114,13 @@ func (n *node) finish(stage int) error {
 }
 
 // touched reports whether a file has been written since the step began.
-func (n *node) touched(f stages.File) bool {
+func (n *node) touched(f plan.File) bool {
 	kept, now := n.journal.Kept[f.Path], n.files[f.Path]
 	return (kept == nil) != (now == nil) || kept != nil && !kept.Modified.Equal(now.Modified)
 }
 
 // restore gives a component the files that it had before the step.
-func (n *node) restore(ctx context.Context, stage int, c stages.Component) error {
+func (n *node) restore(ctx context.Context, stage int, c plan.Component) error {
 	if n.journal == nil || n.journal.Stage != stage {
 		return nil
 	}
@@ -138,7 +138,7 @@ func (n *node) restore(ctx context.Context, stage int, c stages.Component) error
 			}
 		}
 	}
-	stops := c.Restart == stages.BySystemd && n.isFirstPlugin(c)
+	stops := c.Restart == plan.BySystemd && n.isFirstPlugin(c)
 	if stops && n.files[c.Files[len(c.Files)-1].Path] != nil {
 		if err := n.Systemctl(ctx, "disable", "--now", "--", c.Unit); err != nil {
 			return err

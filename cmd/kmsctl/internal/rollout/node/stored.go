@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	cbor "k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/census"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
@@ -139,7 +139,7 @@ func (t *tally) count(record etcd.Record) {
 }
 
 // ruleOf returns the stage's rule for an etcd key, or nil. The value may be nil.
-func (t *tally) ruleOf(etcdKey string, value []byte) *stages.Rule {
+func (t *tally) ruleOf(etcdKey string, value []byte) *plan.Rule {
 	key, inside := t.Prefix.Split(etcdKey)
 	if !inside || key.Internal() {
 		return nil
@@ -151,7 +151,7 @@ func (t *tally) ruleOf(etcdKey string, value []byte) *stages.Rule {
 	} else if group, isObject := groupOf(value); isObject {
 		i = RuleFor(rules, key.Resource+"."+group)
 	} else if value == nil || stored.IsEncrypted(value) { // it may be in any group
-		i = slices.IndexFunc(rules, func(rule stages.Rule) bool {
+		i = slices.IndexFunc(rules, func(rule plan.Rule) bool {
 			return rule.Affected && slices.ContainsFunc(rule.Resources, func(entry string) bool {
 				name, _, _ := strings.Cut(entry, ".")
 				return name == "*" || name == key.Resource
@@ -180,14 +180,14 @@ func groupOf(value []byte) (group string, isObject bool) {
 
 // RuleFor returns the position of the rule that decides for a resource, or -1.
 // The name is RESOURCE.GROUP, or RESOURCE in the core group.
-func RuleFor(rules []stages.Rule, name string) int {
-	return slices.IndexFunc(rules, func(rule stages.Rule) bool {
+func RuleFor(rules []plan.Rule, name string) int {
+	return slices.IndexFunc(rules, func(rule plan.Rule) bool {
 		return slices.ContainsFunc(rule.Resources, func(entry string) bool { return object.Matches(entry, schema.ParseGroupResource(name)) })
 	})
 }
 
 // misfit says why a value must be rewritten for the request to pass, or is empty.
-func misfit(r Request, rule stages.Rule, v stored.Value) string {
+func misfit(r Request, rule plan.Rule, v stored.Value) string {
 	stage := r.stage()
 	if stage.Plugin.Upstream && rule.Affected && v.Provider.IsKMS() && v.Wrapped.Format != ciphertext.Direct {
 		return "in the envelope format, which the upstream plugin cannot read"
@@ -195,14 +195,14 @@ func misfit(r Request, rule stages.Rule, v stored.Value) string {
 	if !rule.Affected || !stage.Prove && !r.Rewritten {
 		return ""
 	}
-	i := slices.IndexFunc(rule.Providers, func(p stages.Provider) bool { return p.Kind == string(v.Provider) && p.Name == v.Name })
+	i := slices.IndexFunc(rule.Providers, func(p plan.Provider) bool { return p.Kind == string(v.Provider) && p.Name == v.Name })
 	planned := rule.Providers[0].KeyID
 	switch {
 	case i != 0 && v.Provider == stored.Identity && (i < 0 || r.Rewritten):
 		return "in plaintext"
 	case i < 0 || i > 0 && r.Rewritten:
 		return fmt.Sprintf("under the %s provider %q", v.Provider, v.Name)
-	case r.Rewritten && planned != "" && (!stages.MatchesKeyID(planned, v.KeyID) && r.KeyID == "" || r.KeyID != "" && v.KeyID != r.KeyID):
+	case r.Rewritten && planned != "" && (!plan.MatchesKeyID(planned, v.KeyID) && r.KeyID == "" || r.KeyID != "" && v.KeyID != r.KeyID):
 		return fmt.Sprintf("under the key id %.300s", v.KeyID)
 	}
 	return ""

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	cbor "k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/install/stages"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
@@ -38,8 +38,8 @@ func TestAProofCoversResourcesThatItDoesNotKnow(t *testing.T) {
 	} {
 		var got []string
 		for _, entry := range append(covering, "*.example.com", "widgets.example.com", "secrets") {
-			rule := stages.Rule{Resources: []string{entry}, Providers: []stages.Provider{{Kind: stages.KMSv2}}, Affected: true}
-			counted := tallyOf(stages.Stage{Prove: true, Rules: []stages.Rule{rule}})
+			rule := plan.Rule{Resources: []string{entry}, Providers: []plan.Provider{{Kind: plan.KMSv2}}, Affected: true}
+			counted := tallyOf(plan.Stage{Prove: true, Rules: []plan.Rule{rule}})
 			counted.count(etcd.Record{Key: c.key, Value: c.value})
 			if len(counted.verdict(nil).Obstacles) > 0 {
 				got = append(got, entry)
@@ -51,9 +51,9 @@ func TestAProofCoversResourcesThatItDoesNotKnow(t *testing.T) {
 	}
 }
 
-func tallyOf(stage stages.Stage) *tally {
+func tallyOf(stage plan.Stage) *tally {
 	return &tally{Store: &locate.Store{Prefix: stored.NewPrefix(stored.DefaultPrefix)},
-		request: Request{Plan: &stages.Plan{Stages: []stages.Stage{stage}}}, misfits: map[string][]string{}}
+		request: Request{Plan: &plan.Plan{Stages: []plan.Stage{stage}}}, misfits: map[string][]string{}}
 }
 
 func TestAnEncryptedResourceThatHasNoRuleStopsAStage(t *testing.T) {
@@ -66,7 +66,7 @@ func TestAnEncryptedResourceThatHasNoRuleStopsAStage(t *testing.T) {
 		{"/registry/configmaps/a/b", providers.Damaged, 0},
 		{"/registry/tenant/secrets/a/b", providers.UnknownProvider, 0},
 	} {
-		found := tallyOf(stages.Stage{}).verdict([]providers.Unreadable{{Key: c.key, Failure: providers.Failure{Cause: c.cause}}})
+		found := tallyOf(plan.Stage{}).verdict([]providers.Unreadable{{Key: c.key, Failure: providers.Failure{Cause: c.cause}}})
 		if len(found.Obstacles) != c.want {
 			t.Errorf("%+v: got %q", c, found.Obstacles)
 		}

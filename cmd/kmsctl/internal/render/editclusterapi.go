@@ -1,0 +1,116 @@
+package render
+
+import (
+	"encoding/base64"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
+)
+
+// editControlPlane returns the Secrets that the edited document refers to.
+func (s *stager) editControlPlane(doc yamlfile.Draft, stage *stageFiles, r *renderer) (secrets []yamlfile.Draft, err error) {
+	spec := doc.At("spec")
+	if spec.Read().Has("template") {
+		spec = spec.At("template", "spec")
+	}
+	kubeadm := spec.At("kubeadmConfigSpec")
+	stage.edit.Configure(kubeadm.At("clusterConfiguration"), s.now.Installer.APIVersion())
+	changed, dropped := s.embedded(stage)
+	if s.now.Plugin == nil {
+		patch, err := s.prepareControlPlane(kubeadm, r)
+		if err != nil {
+			return nil, err
+		}
+		changed = append(changed, patch...)
+	}
+	kubeadm.DeleteItems("files", func(entry yamlfile.Node) bool { return slices.Contains(dropped, path.Clean(entry.Get("path").Text())) })
+	for _, f := range changed {
+		at := func(entry yamlfile.Draft) bool { return path.Clean(entry.Read().Get("path").Text()) == f.Path }
+		if !slices.ContainsFunc(kubeadm.Items("files"), at) {
+			kubeadm.Append("files", yamlfile.Map("path", f.Path, "owner", "root:root", "permissions", f.Mode))
+		}
+		entry := kubeadm.Items("files")[slices.IndexFunc(kubeadm.Items("files"), at)]
+		secret, err := s.setContent(entry, f)
+		if err != nil {
+			return nil, err
+		}
+		secrets = append(secrets, secret...)
+	}
+	// check reads a file that has not changed from its Secret too.
+	for _, entry := range kubeadm.Items("files") {
+		for _, secret := range s.now.Installer.ObjectsOf("Secret") {
+			if secret.Name() == entry.Read().Get("contentFrom", "secret", "name").Text() && entry.Read().Get("path").Text() == s.server.config {
+				secrets = append(secrets, applicable(secret.Node))
+			}
+		}
+	}
+	return secrets, nil
+}
+
+// setContent puts a file in its entry, or in a new Secret if it is in one today:
+// machines that are a stage behind keep theirs.
+func (s *stager) setContent(entry yamlfile.Draft, f embeddedFile) ([]yamlfile.Draft, error) {
+	content := cloudInit(f.content)
+	// What today's file leaves for cloud-init or clusterctl to fill in stays so.
+	if held := entry.Read(); !held.Has("encoding") && len(expandable.FindAllString(f.content, -1)) <= len(expandable.FindAllString(held.Get("content").Text(), -1)) {
+		content = cloudInitContent{Text: f.content}
+	}
+	if entry.Delete("encoding"); content.Base64 {
+		entry.Set("encoding", yamlfile.Text("base64"))
+	}
+	from := entry.Read().Get("contentFrom", "secret")
+	if !from.Exists() {
+		entry.Set("content", yamlfile.Text(content.Text))
+		return nil, fitsClusterAPI(path.Base(f.Path), content.Text)
+	}
+	name := "kms-" + revision(from.Get("name").Text(), s.now.Installer.Document().Get("metadata", "name").Text(), f.Path, f.content)
+	secret := yamlfile.Map("apiVersion", "v1", "kind", "Secret").Set("metadata", yamlfile.Map("name", name))
+	if namespace := s.now.Installer.Document().Get("metadata", "namespace"); namespace.Exists() {
+		secret.At("metadata").Set("namespace", namespace.Draft())
+	}
+	for _, held := range s.now.Installer.ObjectsOf("Secret") { // clusterctl move and backups select by label
+		if labels := held.Get("metadata", "labels"); held.Name() == from.Get("name").Text() && labels.IsMap() {
+			secret.At("metadata").Set("labels", labels.Draft())
+		}
+	}
+	secret.Set("data", yamlfile.Map(from.Get("key").Text(), base64.StdEncoding.EncodeToString([]byte(content.Text))))
+	entry.At("contentFrom", "secret").Set("name", yamlfile.Text(name))
+	return []yamlfile.Draft{secret}, nil
+}
+
+// prepareControlPlane adds what a machine needs before it can have the plugin at all.
+func (s *stager) prepareControlPlane(kubeadm yamlfile.Draft, r *renderer) ([]embeddedFile, error) {
+	if check := s.JoinPreflight(); check != "" {
+		if registration := kubeadm.At("joinConfiguration", "nodeRegistration"); !slices.Contains(registration.Read().Get("ignorePreflightErrors").Texts(), check) {
+			registration.Append("ignorePreflightErrors", yamlfile.Text(check))
+		}
+	}
+	if s.Rootless && !strings.Contains(s.now.Installer.Scripts, "groupadd") {
+		for _, name := range []string{"groupadd", "useradd"} {
+			command, err := r.include(name, r.plan)
+			if err != nil {
+				return nil, err
+			}
+			kubeadm.Append("preKubeadmCommands", yamlfile.Text(command))
+		}
+	}
+	if s.Rootless && s.now.Config == nil {
+		kubeadm.Append("preKubeadmCommands", yamlfile.Text("chgrp "+s.Group+" "+s.server.config))
+	}
+	if s.Patches() == "" {
+		return nil, nil
+	}
+	patch, err := r.content(PatchFile)
+	var files []embeddedFile
+	for _, phase := range []string{"initConfiguration", "joinConfiguration"} {
+		patches := kubeadm.At(phase, "patches")
+		if !patches.Read().Get("directory").Exists() {
+			patches.Set("directory", yamlfile.Text(releases.LivenessPatchDir))
+		}
+		files = append(files, embeddedFile{patchFile(patches.Read().Get("directory").Text()), patch})
+	}
+	return files, err
+}
