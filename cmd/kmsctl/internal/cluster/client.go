@@ -76,7 +76,7 @@ func (c *client) once(ctx context.Context, r request) error {
 		return err
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusCreated {
+	if resp.StatusCode < http.StatusOK || resp.StatusCode > http.StatusAccepted {
 		return readRefusal(resp)
 	}
 	if r.read != nil {

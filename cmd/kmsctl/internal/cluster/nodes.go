@@ -20,16 +20,25 @@ func (s *Server) Started() float64 { return s.metrics.started }
 // Reloaded returns when, by its own clock, it last reloaded its encryption configuration.
 func (s *Server) Reloaded() time.Time { return time.UnixMicro(int64(s.metrics.reloaded * 1e6)) }
 
-// ControlPlane returns the names of the Nodes that are labelled as running an API server.
+// ControlPlaneLabels are label selectors. Under every installer and release, one
+// of them selects the Nodes that run kube-apiserver. The first is today's.
+var ControlPlaneLabels = []string{
+	"node-role.kubernetes.io/control-plane",
+	"node-role.kubernetes.io/master",
+	"node-role.kubernetes.io/api-server", // kops's nodes without etcd
+	"kubernetes.io/role=master",
+}
+
+// ControlPlane returns the names of the Nodes that ControlPlaneLabels select, in order.
 func (c *Cluster) ControlPlane(ctx context.Context) ([]string, error) {
 	return c.controlPlane(ctx, c.api.call)
 }
 
 func (c *Cluster) controlPlane(ctx context.Context, send func(context.Context, request) error) ([]string, error) {
 	var names []string
-	for _, role := range []string{"control-plane", "master", "api-server"} {
+	for _, label := range ControlPlaneLabels {
 		var nodes corev1.NodeList
-		if err := send(ctx, get("/api/v1/nodes?labelSelector="+url.QueryEscape("node-role.kubernetes.io/"+role), &nodes)); err != nil {
+		if err := send(ctx, get("/api/v1/nodes?labelSelector="+url.QueryEscape(label), &nodes)); err != nil {
 			return nil, fmt.Errorf("list the control plane's Nodes: %w", err)
 		}
 		for _, node := range nodes.Items {

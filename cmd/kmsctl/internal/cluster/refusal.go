@@ -45,6 +45,13 @@ func (r *refusal) Error() string {
 	return text
 }
 
+// Status lets k8s.io/apimachinery/pkg/api/errors tell refusals apart.
+func (r *refusal) Status() metav1.Status {
+	status := r.status
+	status.Code = int32(r.code)
+	return status
+}
+
 // names reports whether the refusal is about this very object, rather than its
 // namespace or a resource that a starting server does not serve yet.
 func (r *refusal) names(res Resource, name string) bool {
