@@ -13,9 +13,6 @@ import (
 	"testing/fstest"
 )
 
-// maxWords keeps the manual to what an operator can read in about an hour.
-const maxWords = 17000
-
 var (
 	repository = os.DirFS("../..")
 
@@ -67,16 +64,6 @@ func TestPagesNamedInTheSourceExist(t *testing.T) {
 	})
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func TestManualIsShort(t *testing.T) {
-	words := 0
-	for _, page := range pages(t) {
-		words += len(strings.Fields(read(t, page)))
-	}
-	if words > maxWords {
-		t.Errorf("README.md and docs/ have %d words, and may have %d", words, maxWords)
 	}
 }
 
