@@ -19,6 +19,13 @@ const (
 	LegacyHealthAddr = ":8080"
 )
 
+const (
+	defaultHealthzPath    = "/healthz"
+	defaultLivezPath      = "/livez"
+	defaultHealthInterval = 30 * time.Second
+	defaultOutageGrace    = time.Hour
+)
+
 // Key is one --key with its socket and encryption context.
 type Key struct {
 	Name    keyname.Name
@@ -100,8 +107,18 @@ func (ps Problems) Error() string {
 // Parse reads the arguments after the program's name. Its error is Problems,
 // and the Config then holds what could be read. With --help or --version
 // there is no error.
-func Parse(args []string) (Config, error) {
+func Parse(args []string) (Config, error) { return newParser().parse(args) }
+
+// ParseClient is Parse for a program that calls KMS as the daemon would, and
+// serves nothing. It needs no key, and gives each key a socket that is only a name.
+// With no key, the contexts are among PreviousContexts.
+func ParseClient(args []string) (Config, error) {
 	p := newParser()
+	p.client = true
+	return p.parse(args)
+}
+
+func (p *parser) parse(args []string) (Config, error) {
 	p.scan(args)
 	if p.Help || p.Version {
 		return p.Config, nil

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"iter"
 	"strings"
-	"time"
 
 	"github.com/spf13/pflag"
 )
@@ -16,6 +15,7 @@ type parser struct {
 	Config
 	flags    *pflag.FlagSet
 	problems Problems
+	client   bool // see ParseClient
 
 	keys, sockets, contexts, replicas, allowed []string
 	previousKeys, previousContexts             []string
@@ -55,10 +55,10 @@ func newParser() *parser {
 	f.StringVar(&p.RecoveryRecipientsFile, "recovery-recipients-file", "", "`file` of age recipients that get a recovery copy of each v2 seed")
 
 	f.StringVar(&p.HealthAddr, "health-port", DefaultHealthAddr, "`address` of the probes and metrics; if absent, "+LegacyHealthAddr+" too when free")
-	f.StringVar(&p.HealthzPath, "healthz-path", "/healthz", "`path` of the health probe")
-	f.StringVar(&p.LivezPath, "livez-path", "/livez", "`path` of the liveness probe")
-	f.DurationVar(&p.HealthInterval, "health-interval", 30*time.Second, "longest time between probes of a working key")
-	f.DurationVar(&p.OutageGrace, "outage-grace", time.Hour, "how long cached keys serve, and Status stays ok, without KMS")
+	f.StringVar(&p.HealthzPath, "healthz-path", defaultHealthzPath, "`path` of the health probe")
+	f.StringVar(&p.LivezPath, "livez-path", defaultLivezPath, "`path` of the liveness probe")
+	f.DurationVar(&p.HealthInterval, "health-interval", defaultHealthInterval, "longest time between probes of a working key")
+	f.DurationVar(&p.OutageGrace, "outage-grace", defaultOutageGrace, "how long cached keys serve, and Status stays ok, without KMS")
 	f.BoolVar(&p.StopWritesWhenRevoked, "stop-writes-when-revoked", true, "fail v2 Status for a disabled key, which stops kube-apiserver's writes")
 
 	f.StringVar(&p.healthVersion, "health-kms-version", "v1", "no effect: the probe covers every `version`")

@@ -26,8 +26,14 @@ const (
 // readKeys pairs --key, --listen and --encryption-context by position.
 func (p *parser) readKeys() {
 	keys, sockets := items(p.keys), items(p.sockets)
+	if p.client {
+		sockets = nil
+		for i := range keys {
+			sockets = append(sockets, "/"+strconv.Itoa(i))
+		}
+	}
 	switch {
-	case len(keys) == 0:
+	case len(keys) == 0 && !p.client:
 		p.refuse("key", "no key is given", fixKey)
 	case len(keys) != len(sockets):
 		p.refuse("listen", fmt.Sprintf("the number of sockets (%d) is not the number of --key values (%d)", len(sockets), len(keys)),
@@ -57,12 +63,19 @@ func (p *parser) readKeys() {
 	for i, text := range p.each(p.contexts) {
 		all[i].Context = p.readContext("encryption-context", text)
 	}
-	if len(keys) == 1 && len(p.contexts) > 1 {
-		merged := make(map[string]string)
-		for _, key := range all {
-			maps.Copy(merged, key.Context)
+	merged := make(map[string]string)
+	for _, key := range all {
+		maps.Copy(merged, key.Context)
+		if p.client && len(keys) == 0 {
+			p.PreviousContexts = append(p.PreviousContexts, key.Context)
 		}
+	}
+	switch {
+	case len(p.contexts) < 2:
+	case len(keys) == 1:
 		all[0].FormerContext = merged
+	case p.client && len(keys) == 0:
+		p.PreviousContexts = append(p.PreviousContexts, merged)
 	}
 	p.Keys = all[:len(keys)]
 }
@@ -137,11 +150,15 @@ func ParseContext(text string) (map[string]string, error) {
 	return ec, nil
 }
 
-func (p *parser) readSocketAccess() {
-	p.SocketMode = 0o600
-	if p.SocketGroup != "" {
-		p.SocketMode = 0o660
+func defaultSocketMode(group string) fs.FileMode {
+	if group != "" {
+		return 0o660
 	}
+	return 0o600
+}
+
+func (p *parser) readSocketAccess() {
+	p.SocketMode = defaultSocketMode(p.SocketGroup)
 	if p.socketMode == "" {
 		return
 	}

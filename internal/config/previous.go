@@ -41,7 +41,7 @@ func (p *parser) readPrevious() {
 	if len(p.PreviousKeys) > maxPreviousKeys {
 		p.refuse("previous-key", "more than 8 keys are given", fixMany)
 	}
-	if len(p.PreviousContexts) > maxPreviousContexts {
+	if len(p.previousContexts) > maxPreviousContexts {
 		p.refuse("previous-encryption-context", "more than 8 contexts are given", fixMany)
 	}
 }
