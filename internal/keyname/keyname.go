@@ -97,12 +97,6 @@ func checkAlias(s string) error {
 // IsRegion reports whether s is spelt like a region.
 func IsRegion(s string) bool { return len(s) <= 63 && word.MatchString(s) }
 
-// FromKeyID reads the key that a KMS v2 key id names.
-func FromKeyID(id string) (Name, error) {
-	name, _, _ := strings.Cut(id, "#")
-	return Parse(name)
-}
-
 func (n Name) String() string {
 	if !n.IsARN() {
 		return n.ID + n.Alias

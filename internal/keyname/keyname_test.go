@@ -54,14 +54,14 @@ func TestSame(t *testing.T) {
 		same bool
 	}{
 		{id, in + "key/" + id, true},
-		{in + "key/" + id + "#envelope,suffix=2", id, true},
+		{in + "key/" + id, id, true},
 		{in + "key/" + mrk, "arn:aws:kms:us-east-1:111122223333:key/" + mrk, true},
 		{in + "key/" + mrk, "arn:aws:kms:eu-west-1:444455556666:key/" + mrk, false},
 		{id, mrk, false},
 		{"alias/k8s", "alias/k8s", false},
 	} {
-		a, errA := FromKeyID(c.a)
-		b, errB := FromKeyID(c.b)
+		a, errA := Parse(c.a)
+		b, errB := Parse(c.b)
 		if errA != nil || errB != nil || Same(a, b) != c.same || Same(b, a) != c.same {
 			t.Errorf("%s and %s: want %v (%v, %v)", c.a, c.b, c.same, errA, errB)
 		}

@@ -1,10 +1,10 @@
 package keyring
 
 import (
-	"strings"
 	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/kekfile"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/awskms"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
 )
@@ -67,30 +67,17 @@ func (k *Keyring) expectedKeyID(id identity) string {
 
 // keyID depends only on what every node shares.
 func (k *Keyring) keyID(id identity, sharedKEK []byte) string {
-	name := k.opts.Key
+	parts := keyid.Parts{Key: k.opts.Key, Envelope: k.opts.Format == ciphertext.Envelope, Material: id.material, Suffix: k.opts.KeyIDSuffix}
 	if k.name.IsAlias() {
-		name = id.arn
-	}
-	var marks []string
-	if k.opts.Format == ciphertext.Envelope {
-		marks = append(marks, "envelope")
+		parts.Key = id.arn
 	}
 	if sharedKEK != nil {
-		marks = append(marks, "kek="+kekfile.Digest(sharedKEK))
+		parts.KEK = kekfile.Digest(sharedKEK)
 	}
 	if k.opts.Recovery != nil {
-		marks = append(marks, "recovery="+k.opts.Recovery.Digest())
+		parts.Recovery = k.opts.Recovery.Digest()
 	}
-	if id.material != "" {
-		marks = append(marks, "material="+id.material)
-	}
-	if k.opts.KeyIDSuffix != "" {
-		marks = append(marks, "suffix="+k.opts.KeyIDSuffix)
-	}
-	if len(marks) == 0 {
-		return name
-	}
-	return name + "#" + strings.Join(marks, ",")
+	return parts.String()
 }
 
 // adopt replaces old with the key of a round trip that has just succeeded. It

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/fault"
 )
@@ -19,7 +20,7 @@ const (
 // context under a policy on it, so a grant is often not the cure.
 func (k *Keyring) advise(err error, storedKeyID string) error {
 	f := *fault.Of(err)
-	stored, _ := keyname.FromKeyID(storedKeyID)
+	stored, _ := keyid.Key(storedKeyID)
 	var fixes []string
 	switch {
 	case k.isOutOfReach(stored):

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/priority"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/awskms"
@@ -93,7 +94,7 @@ func (k *Keyring) candidates(q query, previous []keyname.Name) []candidate {
 	if last := k.lastWorked.Load(); last != nil {
 		moveToFront(func(c candidate) bool { return c == *last })
 	}
-	if stored, err := keyname.FromKeyID(q.storedKeyID); err == nil {
+	if stored, err := keyid.Key(q.storedKeyID); err == nil {
 		var named keyname.Name
 		if i := k.previousKey(stored); i >= 0 {
 			named = k.previous[i]

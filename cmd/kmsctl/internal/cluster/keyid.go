@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 )
 
 // maxMarks is more than the plugin puts after the "#" of a key id.
@@ -21,14 +23,14 @@ func (s *Survey) Recognise(ids ...string) {
 			continue
 		}
 		s.keyIDs[Hash(id)] = id
-		key, marks := splitKeyID(id)
-		if !slices.Contains(marks, "envelope") {
-			marks = append([]string{"envelope"}, marks...)
+		key, marks := keyid.Split(id)
+		if !slices.Contains(marks, keyid.Envelope) {
+			marks = append([]string{keyid.Envelope}, marks...)
 		}
 		variants := []string{key}
 		for _, mark := range marks[:min(len(marks), maxMarks)] {
 			for _, variant := range variants {
-				variants = append(variants, withMark(variant, mark))
+				variants = append(variants, keyid.With(variant, mark))
 			}
 		}
 		for _, variant := range variants {
@@ -40,22 +42,10 @@ func (s *Survey) Recognise(ids ...string) {
 // KeyID returns the key id behind a hash, or "" if it has not been recognised.
 func (s *Survey) KeyID(hash string) string { return s.keyIDs[hash] }
 
-func splitKeyID(id string) (key string, marks []string) {
-	key, suffix, _ := strings.Cut(id, "#")
-	return key, strings.FieldsFunc(suffix, func(r rune) bool { return r == ',' })
-}
-
-func withMark(id, mark string) string {
-	if strings.Contains(id, "#") {
-		return id + "," + mark
-	}
-	return id + "#" + mark
-}
-
 // suffixDifference names the marks in which two ids of one key differ, or is empty.
 func suffixDifference(has, wanted string) string {
-	key, marks := splitKeyID(has)
-	wantedKey, wantedMarks := splitKeyID(wanted)
+	key, marks := keyid.Split(has)
+	wantedKey, wantedMarks := keyid.Split(wanted)
 	if key != wantedKey {
 		return ""
 	}

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
 )
 
@@ -98,17 +99,9 @@ func (p Plugin) hiddenMarks(key string) []string {
 func (p Plugin) KeyIDs() []string {
 	cfg, ids := p.config(), []string{p.Annotations[keyIDAnnotation]}
 	for _, key := range cfg.Keys {
-		id := key.Name.String()
-		if id == "" {
-			continue
+		if name := key.Name.String(); name != "" {
+			ids = append(ids, keyid.Parts{Key: name, Envelope: cfg.Format == ciphertext.Envelope, Suffix: cfg.KeyIDSuffix}.String())
 		}
-		if cfg.Format == ciphertext.Envelope {
-			id = withMark(id, "envelope")
-		}
-		if cfg.KeyIDSuffix != "" {
-			id = withMark(id, "suffix="+cfg.KeyIDSuffix)
-		}
-		ids = append(ids, id)
 	}
 	return ids
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
 )
 
@@ -82,7 +83,7 @@ func (s *Survey) wrongKeyID(server *Server, want Want) string {
 		if want.KeyID != "" {
 			return hash == Hash(want.KeyID)
 		}
-		name, err := keyname.FromKeyID(s.keyIDs[hash])
+		name, err := keyid.Key(s.keyIDs[hash])
 		return err == nil && keyname.Same(name, want.Key)
 	}
 	hashes := slices.Sorted(maps.Values(server.KeyIDHashes))
@@ -197,7 +198,7 @@ func (g gate) look(ctx context.Context, earlier *Survey) (*Survey, error) {
 		plugins, _ := g.Plugins(ctx) // only to make the message readable
 		for _, p := range plugins {
 			s.Recognise(p.KeyIDs()...)
-			if key, _ := splitKeyID(g.want.KeyID); s.hiddenMarks == nil {
+			if key, _ := keyid.Split(g.want.KeyID); s.hiddenMarks == nil {
 				s.hiddenMarks = p.hiddenMarks(key)
 			}
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/unwrap"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
 )
@@ -46,7 +47,7 @@ func newKeyUse() *keyUse {
 func (u *keyUse) name(keyID string) keyname.Name {
 	name, ok := u.names[keyID]
 	if !ok {
-		if parsed, err := keyname.FromKeyID(keyID); err == nil && (parsed.IsAlias() || isKeyID(parsed.ID)) {
+		if parsed, err := keyid.Key(keyID); err == nil && (parsed.IsAlias() || isKeyID(parsed.ID)) {
 			name = parsed
 		}
 		u.names[keyID] = name

@@ -10,6 +10,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/object"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/usertext"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
@@ -39,7 +40,7 @@ type Obstacle struct {
 // ParseKey is stricter than the daemon, where KMS would catch a bad id. Here
 // one would match nothing, and so pass as unused.
 func ParseKey(flag string) (keyname.Name, error) {
-	key, err := keyname.FromKeyID(usertext.Tidy(flag))
+	key, err := keyid.Key(usertext.Tidy(flag))
 	switch {
 	case err != nil:
 		return key, err

@@ -12,7 +12,7 @@ import (
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
-	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/fault"
 )
 
@@ -109,7 +109,7 @@ func classOf(err error) fault.Class {
 // ExplainPlugin classifies the error of a Plugin that was asked for v's data key.
 func ExplainPlugin(v stored.Value, err error) *Failure {
 	key, under, previous := "the key that wrote it", "", "--previous-key=OLD_KEY_ARN"
-	if name, err := keyname.FromKeyID(v.KeyID); err == nil {
+	if name, err := keyid.Key(v.KeyID); err == nil {
 		if key, under = name.String(), " of "+name.String(); name.IsKeyARN() {
 			previous = "--previous-key=" + key
 		}

@@ -4,23 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/unwrap"
-	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/awskms"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/fault"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/keyring"
 )
-
-// mark ends the key id of a re-keyed value. No daemon reports it, so
-// kube-apiserver finds the value stale, and gives it a new seed when rewriting.
-const mark = "rekeyed"
 
 // Target wraps data keys under the new key, with the daemon's own keyring. It
 // is safe for concurrent use.
@@ -68,7 +63,7 @@ func (t *Target) start(ctx context.Context, opts keyring.Options) (err error) {
 		return health.Reason
 	}
 	t.daemonKeyID = health.KeyID
-	key, err := keyname.FromKeyID(health.KeyID)
+	key, err := keyid.Key(health.KeyID)
 	if err != nil {
 		return err
 	}
@@ -82,12 +77,7 @@ func (t *Target) start(ctx context.Context, opts keyring.Options) (err error) {
 func (t *Target) Close() { t.client.Close() }
 
 // KeyID returns the KMS v2 key id of the re-keyed values.
-func (t *Target) KeyID() string {
-	if strings.Contains(t.daemonKeyID, "#") {
-		return t.daemonKeyID + "," + mark
-	}
-	return t.daemonKeyID + "#" + mark
-}
+func (t *Target) KeyID() string { return keyid.With(t.daemonKeyID, keyid.Rekeyed) }
 
 // rewrap returns v's bytes with its data key under the new key.
 func (t *Target) rewrap(ctx context.Context, v stored.Value, dataKey []byte) ([]byte, error) {

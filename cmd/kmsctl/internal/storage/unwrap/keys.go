@@ -11,7 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
-	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 )
 
 // KeyOptions say where the keys of stored values come from.
@@ -149,7 +149,7 @@ func (k *Keys) Open(ctx context.Context, etcdKey string, v stored.Value) (Opened
 // Open decrypts a KMS provider's value, in the region that its key id names.
 func (k *KMS) Open(ctx context.Context, etcdKey string, v stored.Value) (Opened, error) {
 	var region string
-	if name, err := keyname.FromKeyID(v.KeyID); err == nil {
+	if name, err := keyid.Key(v.KeyID); err == nil {
 		region = name.Region
 	}
 	dataKey, err := k.DataKey(ctx, v.Wrapped, region)
