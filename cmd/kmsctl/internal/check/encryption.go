@@ -10,6 +10,7 @@ import (
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
@@ -27,9 +28,8 @@ func (c *checker) encryption() {
 	for _, config := range c.Configs {
 		c.configFields(config)
 		c.firstProviders(config)
-		c.maskedRules(config)
 		c.ignoredResources(config)
-		for _, provider := range config.KMS {
+		for _, provider := range config.Rules.KMS() {
 			c.providerVersion(provider)
 		}
 	}
@@ -93,50 +93,57 @@ func (c *checker) configFields(config *deployment.EncryptionConfig) {
 	}
 }
 
-func providerKinds(provider yamlfile.Node) []string {
-	return slices.DeleteFunc([]string{"kms", "identity", "aescbc", "aesgcm", "secretbox"}, func(kind string) bool { return !provider.Get(kind).Exists() })
+// validate reports what kube-apiserver's own validation refuses.
+func (c *checker) validate(config *deployment.EncryptionConfig) {
+	refusals, tooLarge := encconfig.Validate(config.Node, c.reloads())
+	if tooLarge != nil {
+		c.Add(finding.Unreadable, finding.Error, tooLarge.Pos, tooLarge.Cause, "use a wildcard, or split the rule")
+	}
+	for _, refusal := range refusals {
+		message := "kube-apiserver does not start with this configuration: " + refusal.Cause
+		switch {
+		case strings.HasSuffix(refusal.Field, ".endpoint"): // reported with the socket that it should name
+		case config.FilledLater(refusal.At.Text()):
+			c.Notef("%s: not checked: %s, which is filled in later", refusal.At.Pos(), refusal.Field)
+		case refusal.In(c.Kubernetes):
+			c.Add(finding.ConfigRefused, finding.Error, refusal.At.Pos(), message, refusal.Fix)
+		default:
+			c.Add(finding.ConfigRefused, finding.Warning, refusal.At.Pos(), "from Kubernetes "+refusal.From.Short()+" "+message, refusal.Fix)
+		}
+	}
 }
 
 // firstProviders judges the first provider of each rule, which is the one that writes.
 func (c *checker) firstProviders(config *deployment.EncryptionConfig) {
-	covered, wildcard := false, false
-	for _, rule := range config.Get("resources").Items() {
-		resources, providers := rule.Get("resources").Texts(), rule.Get("providers").Items()
-		// The first rule that matches a resource decides.
-		matches := slices.ContainsFunc(resources, matchesSecrets)
-		if matches && !slices.ContainsFunc(resources, c.coversSecrets) {
-			matches, wildcard = false, true // which ignoredResources reports
-		}
-		secrets := !covered && matches
-		covered = covered || secrets
-		if len(providers) == 0 {
+	forSecrets := config.Rules.For(encconfig.Secrets, c.Kubernetes)
+	for i, rule := range config.Rules {
+		if len(rule.Providers) == 0 {
 			continue
 		}
-		kinds := providerKinds(providers[0])
-		switch {
-		case len(kinds) != 1 || kinds[0] == "kms":
-		case kinds[0] != "identity":
-			c.Notef("%s: new values are encrypted by %s, with a key in this file and not in KMS", providers[0].Pos(), kinds[0])
-		case isReadStage(providers):
-			c.Add(finding.IdentityFirst, finding.Warning, providers[0].Pos(),
-				"this is the read stage of a plan, so "+strings.Join(resources, ", ")+" are still written unencrypted",
+		writer, resources := rule.Providers[0], strings.Join(rule.Resources, ", ")
+		writesSecrets := len(forSecrets) > 0 && forSecrets[0] == i
+		switch at := writer.Entry.Pos(); {
+		case writer.Kind.IsLocal():
+			c.Notef("%s: new values are encrypted by %s, with a key in this file and not in KMS", at, writer.Kind)
+		case writer.Kind != encconfig.Identity:
+		case isReadStage(rule):
+			c.Add(finding.IdentityFirst, finding.Warning, at, "this is the read stage of a plan, so "+resources+" are still written unencrypted",
 				"go on with 'kmsctl rollout', which puts the kms provider first once every API server has it")
-		case secrets || len(providers) > 1: // identity alone exempts a resource on purpose
-			c.Add(finding.IdentityFirst, finding.ErrorIf(secrets), providers[0].Pos(),
-				"identity is the first provider, so "+strings.Join(resources, ", ")+" are written unencrypted",
+		case writesSecrets || len(rule.Providers) > 1: // identity alone exempts a resource on purpose
+			c.Add(finding.IdentityFirst, finding.ErrorIf(writesSecrets), at, "identity is the first provider, so "+resources+" are written unencrypted",
 				"put the kms provider first and identity last, once every API server has the kms provider")
 		}
 	}
-	if !covered && !wildcard {
+	// A wildcard that only this release ignores is for ignoredResources to report.
+	if len(config.Rules.For(encconfig.Secrets, encconfig.Newest)) == 0 {
 		c.Add(finding.IdentityFirst, finding.Error, config.Get("resources").Pos(), "no rule covers secrets, so Secrets are written unencrypted",
 			"add secrets, in the plural and in lower case, to the resources of the rule with the kms provider")
 	}
 }
 
 // isReadStage reports whether identity is first on purpose, until every server knows the kms provider.
-func isReadStage(providers []yamlfile.Node) bool {
-	return providers[0].Get("identity").Comment() == plan.ReadStageComment &&
-		slices.ContainsFunc(providers, func(p yamlfile.Node) bool { return p.Has("kms") })
+func isReadStage(rule encconfig.Rule) bool {
+	return rule.Providers[0].Settings.Comment() == plan.ReadStageComment && len(encconfig.Rules{rule}.KMS()) > 0
 }
 
 func (c *checker) gate(name string) (on, set bool) {
@@ -146,10 +153,10 @@ func (c *checker) gate(name string) (on, set bool) {
 	return c.APIServer.Gate(name)
 }
 
-func (c *checker) providerVersion(provider deployment.Provider) {
-	at := provider.Get("apiVersion").Pos()
-	switch provider.Version {
-	case "v1":
+func (c *checker) providerVersion(provider encconfig.Provider) {
+	at := provider.Settings.Get("apiVersion").Pos()
+	switch provider.Kind {
+	case encconfig.KMSv1:
 		on, set := c.gate("KMSv1")
 		message := fmt.Sprintf("provider %q uses KMS v1, with which kube-apiserver does not start from Kubernetes %s unless the feature gate KMSv1 is on",
 			provider.Name, releases.KMSv1Disabled.Short())
@@ -162,7 +169,7 @@ func (c *checker) providerVersion(provider deployment.Provider) {
 		case c.from(releases.Release(releases.KMSv1Disabled.Minor - 1)):
 			c.Add(finding.KMSv1Disabled, finding.Warning, at, message, fix)
 		}
-	case "v2":
+	case encconfig.KMSv2:
 		if c.before(releases.KMSv2Usable) {
 			c.Add(finding.KMSv2Unsupported, finding.Error, at,
 				fmt.Sprintf("provider %q uses KMS v2, which needs Kubernetes %s, and this is %s", provider.Name, releases.KMSv2Usable.Short(), c.Kubernetes.Short()),

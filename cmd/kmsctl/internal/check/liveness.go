@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
@@ -51,8 +52,8 @@ func (c *checker) liveness() {
 func (c *checker) kmsHealthChecks() []string {
 	providers, v1 := 0, false
 	for _, config := range c.Configs {
-		providers = max(providers, len(config.KMS))
-		v1 = v1 || slices.ContainsFunc(config.KMS, func(p deployment.Provider) bool { return p.Version == "v1" })
+		providers = max(providers, len(config.Rules.KMS()))
+		v1 = v1 || slices.ContainsFunc(config.Rules.KMS(), func(p encconfig.Provider) bool { return p.Kind == encconfig.KMSv1 })
 	}
 	switch {
 	case len(c.Configs) == 0 && len(c.plugins) > 0:

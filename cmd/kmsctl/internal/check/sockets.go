@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
@@ -16,7 +17,7 @@ import (
 func (c *checker) sockets() {
 	providers := 0
 	for _, config := range c.Configs {
-		for _, provider := range config.KMS {
+		for _, provider := range config.Rules.KMS() {
 			providers++
 			c.endpoint(provider)
 		}
@@ -66,7 +67,7 @@ func (c *checker) likeliestSocket(dialled string) (deployment.Socket, bool) {
 // isDialled reports whether some provider's endpoint leads to a socket.
 func (c *checker) isDialled(socket deployment.Socket) bool {
 	for _, config := range c.Configs {
-		for _, provider := range config.KMS {
+		for _, provider := range config.Rules.KMS() {
 			if dialled, err := provider.Socket(); err == nil && c.leadsTo(dialled, socket) {
 				return true
 			}
@@ -86,8 +87,8 @@ func (c *checker) leadsTo(dialled string, socket deployment.Socket) bool {
 	return mounted && socket.Mounted && place.Canonical() == socket.Place.Canonical()
 }
 
-func (c *checker) endpoint(provider deployment.Provider) {
-	at := provider.Get("endpoint").Pos()
+func (c *checker) endpoint(provider encconfig.Provider) {
+	at := provider.Settings.Get("endpoint").Pos()
 	dialled, err := provider.Socket()
 	if err != nil {
 		want := "/PATH"
@@ -123,8 +124,8 @@ func (c *checker) endpoint(provider deployment.Provider) {
 	}
 }
 
-func (c *checker) mismatch(provider deployment.Provider, dialled string, place deployment.Place, socket deployment.Socket) {
-	at := provider.Get("endpoint").Pos()
+func (c *checker) mismatch(provider encconfig.Provider, dialled string, place deployment.Place, socket deployment.Socket) {
+	at := provider.Settings.Get("endpoint").Pos()
 	if c.APIServer == nil || socket.Abstract() || strings.HasPrefix(dialled, "@") {
 		// A mount can change a socket's folder, but not its name.
 		c.Add(finding.SocketMismatch, finding.ErrorIf(path.Base(dialled) != path.Base(socket.Path)), at,
@@ -143,8 +144,8 @@ func (c *checker) mismatch(provider deployment.Provider, dialled string, place d
 }
 
 // mountedInAPIServer follows an endpoint through kube-apiserver's mounts, and reports where that fails.
-func (c *checker) mountedInAPIServer(provider deployment.Provider, dialled string) (deployment.Place, bool) {
-	at := provider.Get("endpoint").Pos()
+func (c *checker) mountedInAPIServer(provider encconfig.Provider, dialled string) (deployment.Place, bool) {
+	at := provider.Settings.Get("endpoint").Pos()
 	place, through, mounted := c.APIServer.Mounts.Resolve(dialled)
 	if !mounted {
 		fix := c.mountFix(deployment.Place{Path: dialled}, dialled)

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
@@ -43,7 +44,7 @@ func (t tree) differences(node *deployment.Node, p *deployment.Plugin, report *f
 		}
 		s, key := sockets[i], own.Key.Name.String()
 		// v1 has no Status and no key id.
-		if len(node.Configs) == 0 || slices.ContainsFunc(s.providers, func(p deployment.Provider) bool { return p.Version == "v2" }) {
+		if len(node.Configs) == 0 || slices.ContainsFunc(s.providers, func(p encconfig.Provider) bool { return p.Kind == encconfig.KMSv2 }) {
 			warn(p.FlagPos("key", key), "disabling or deleting "+key+" stops kube-apiserver's writes within three minutes",
 				"nothing, unless the key is in a custom key store, whose passing faults look the same; then add --stop-writes-when-revoked=false with the new image")
 			if own.Key.Name.IsAlias() {

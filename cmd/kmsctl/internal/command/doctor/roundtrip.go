@@ -18,7 +18,7 @@ import (
 	kmsv2 "k8s.io/kms/apis/v2"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
 )
 
@@ -39,7 +39,7 @@ func (s socket) roundTrips(ctx context.Context, report *finding.Report) {
 }
 
 func (s socket) roundTrip(ctx context.Context, version string, report *finding.Report) {
-	used := slices.IndexFunc(s.providers, func(p deployment.Provider) bool { return p.Version == version })
+	used := slices.IndexFunc(s.providers, func(p encconfig.Provider) bool { return p.Kind.APIVersion() == version })
 	if used < 0 && s.plugin == nil {
 		return
 	}
@@ -82,7 +82,7 @@ func (s socket) roundTrip(ctx context.Context, version string, report *finding.R
 	if used < 0 {
 		return
 	}
-	timeout := s.providers[used].Get("timeout")
+	timeout := s.providers[used].Settings.Get("timeout")
 	if limit, err := time.ParseDuration(cmp.Or(timeout.Text(), "3s")); err == nil && slowest > limit {
 		report.Add(finding.RoundTrip, finding.Warning, timeout.Pos(),
 			fmt.Sprintf("a call of %s took %s, and kube-apiserver gives up after %s", what, slowest.Round(time.Millisecond), limit),

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
@@ -25,7 +26,7 @@ type socket struct {
 	top       string             // on the node: the folder that kube-apiserver mounts
 	plugin    *deployment.Plugin // among the files, that listens on it
 	listen    string             // as that plugin names it
-	providers []deployment.Provider
+	providers []encconfig.Provider
 }
 
 func (t tree) sockets(node *deployment.Node) []socket {
@@ -45,7 +46,7 @@ func (t tree) sockets(node *deployment.Node) []socket {
 		return &sockets[len(sockets)-1]
 	}
 	for _, config := range node.Configs {
-		for _, provider := range config.KMS {
+		for _, provider := range config.Rules.KMS() {
 			dialled, err := provider.Socket()
 			if err != nil || node.APIServer == nil {
 				continue
@@ -56,7 +57,7 @@ func (t tree) sockets(node *deployment.Node) []socket {
 			} else if !mounted || !place.OnHost() {
 				continue
 			}
-			s := at(place.Path, provider.Get("endpoint").Pos())
+			s := at(place.Path, provider.Settings.Get("endpoint").Pos())
 			s.top, s.providers = through.Source.Path, append(s.providers, provider)
 		}
 	}

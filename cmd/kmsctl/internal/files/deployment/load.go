@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
 )
@@ -221,7 +222,7 @@ func (l *loader) readDocuments(docs []yamlfile.Node, source Source, into *parts)
 		case kind == "DaemonSet" || kind == "Deployment" || kind == "StatefulSet":
 			l.readPod(o, doc.Get("spec", "template", "spec"), into)
 		case kind == "EncryptionConfiguration":
-			into.configs = append(into.configs, readEncryptionConfig(o, l.template))
+			into.configs = append(into.configs, &EncryptionConfig{o, encconfig.Read(doc), l.template})
 		case group == kopsGroup && kind == "Cluster":
 			into.nodes = append(into.nodes, readKopsCluster(o))
 		case group == releases.KubeadmGroup && (kind == "ClusterConfiguration" || kind == "MasterConfiguration"):
@@ -247,9 +248,8 @@ var supportingKinds = []string{
 // kindOf also knows, by their shape, the documents whose kind is missing or misspelt.
 func kindOf(o Object) string {
 	kind := o.Kind()
-	rules := o.Get("resources").Items()
 	switch {
-	case kind == "EncryptionConfig", len(rules) > 0 && rules[0].Has("providers"):
+	case encconfig.Is(o.Node):
 		return "EncryptionConfiguration"
 	case o.group() == "" && o.Get("spec", "containers").IsList() && (kind != "" || o.Source.Static):
 		return "Pod"

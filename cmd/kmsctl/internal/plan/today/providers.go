@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
@@ -125,7 +126,7 @@ func (c *Cluster) secretsProviders() []yamlfile.Node {
 
 // socketOf returns the position of the plugin's socket that a provider dials, or -1.
 func (c *Cluster) socketOf(provider yamlfile.Node, plugin *deployment.Plugin) int {
-	dialled, err := deployment.Provider{Node: provider.Get("kms")}.Socket()
+	dialled, err := encconfig.ReadProvider(provider).Socket()
 	if err != nil {
 		return -1
 	}

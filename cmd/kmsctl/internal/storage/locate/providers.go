@@ -9,6 +9,7 @@ import (
 
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
@@ -29,7 +30,7 @@ func (f *Flags) Reader(prefix stored.Prefix, connect func(path string) (provider
 		return nil, err
 	}
 	return providers.New(rules, prefix, func(endpoint string) (providers.Plugin, error) {
-		path, err := deployment.SocketOf(endpoint)
+		path, err := encconfig.SocketOf(endpoint)
 		if err != nil {
 			return nil, fmt.Errorf("its endpoint %w", err)
 		}
