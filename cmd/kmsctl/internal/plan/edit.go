@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
 )
 
@@ -27,6 +26,8 @@ type Edit struct {
 	NewFlag bool `json:"newFlag,omitempty"`
 	// Mounts are host folders to show at the same path.
 	Mounts []Mount `json:"mounts,omitempty"`
+	// Kept is what the manifest has today, and kubeadm-config must have too.
+	Kept *Kept `json:"kept,omitempty"`
 	// DropKMSv1Gate removes KMSv1=true from the feature gates.
 	DropKMSv1Gate bool `json:"dropKMSv1Gate,omitempty"`
 	// Exclude names the health checks that must not restart kube-apiserver. They
@@ -201,57 +202,4 @@ func (e Edit) unit(current []byte) (string, error) {
 		setting = command + " \\\n  --" + configFlag + "=" + e.Config + strings.Repeat("\n", strings.Count(setting[len(command):], "\n"))
 	}
 	return before + e.withGates(setting) + after, err
-}
-
-// ClusterConfiguration returns the text of kubeadm's ClusterConfiguration with
-// the edit made. Compare the Digest of both to see whether anything changed.
-func (e Edit) ClusterConfiguration(current []byte) (string, error) {
-	docs, err := yamlfile.Parse("the ClusterConfiguration", current)
-	if err != nil {
-		return "", err
-	}
-	if len(docs) != 1 || docs[0].Get("kind").Text() != "ClusterConfiguration" {
-		return "", errors.New("it is not one ClusterConfiguration")
-	}
-	cluster := docs[0].Draft()
-	e.Configure(cluster, docs[0].Get("apiVersion").Text())
-	return yamlfile.Marshal(cluster)
-}
-
-// Configure makes the edit in a ClusterConfiguration, of kubeadm or within a
-// KubeadmControlPlane. The schema is the apiVersion of that document.
-func (e Edit) Configure(cluster yamlfile.Draft, schema string) {
-	if !e.NewFlag && !e.DropKMSv1Gate && len(e.Mounts) == 0 {
-		return
-	}
-	server := cluster.At("apiServer")
-	args := server.Read().Get("extraArgs")
-	isList := releases.ExtraArgsIsList(schema)
-	switch {
-	case !e.NewFlag || args.Has(configFlag) || args.Find("name", configFlag).Exists():
-	case isList:
-		server.Append("extraArgs", yamlfile.Map("name", configFlag, "value", e.Config))
-	default:
-		server.At("extraArgs").Set(configFlag, yamlfile.Text(e.Config))
-	}
-	for _, name := range []string{gatesFlag, "feature_gates"} {
-		if isList {
-			for _, arg := range server.Items("extraArgs") {
-				if arg.Read().Get("name").Text() == name {
-					arg.Set("value", yamlfile.Text(e.gates(arg.Read().Get("value").Text())))
-				}
-			}
-			server.DeleteItems("extraArgs", func(arg yamlfile.Node) bool { return arg.Get("name").Text() == name && arg.Get("value").Text() == "" })
-		} else if gates := e.gates(args.Get(name).Text()); gates != "" {
-			server.At("extraArgs").Set(name, yamlfile.Text(gates))
-		} else if args.Has(name) {
-			server.At("extraArgs").Delete(name)
-		}
-	}
-	for _, m := range e.Mounts {
-		if volumes := server.Read().Get("extraVolumes"); !volumes.Find("mountPath", m.Path).Exists() {
-			server.Append("extraVolumes", yamlfile.Map("name", FreeName(m.Name, volumes), "hostPath", m.Path, "mountPath", m.Path,
-				"pathType", folderType).Set("readOnly", yamlfile.True()))
-		}
-	}
 }

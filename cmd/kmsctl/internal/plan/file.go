@@ -1,20 +1,11 @@
 package plan
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
-	"maps"
-	"regexp"
-	"slices"
-	"strings"
-
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
 )
 
-// File is a file on every node. What a stage does not list may be anything, and
-// no stage removes a file.
+// File is a file on every node. What a stage does not list may be anything.
 type File struct {
 	Path string `json:"path"`
 	// Name is its name in the stage's folder, if it is there.
@@ -24,10 +15,10 @@ type File struct {
 	Mode  string `json:"mode,omitempty"`
 	Group string `json:"group,omitempty"`
 
-	// Absent says that today there must be no such file.
+	// Absent says that there must be no such file. A Remove stage deletes it.
 	Absent bool `json:"absent,omitempty"`
 	// Digest is that of the whole file, and Content is the file with a
-	// placeholder for each local key and credential. Today has no Content: a
+	// Placeholder for each local key and credential. Today has no Content: a
 	// node goes back to the copy that it kept.
 	Digest  string `json:"digest,omitempty"`
 	Content string `json:"content,omitempty"`
@@ -47,9 +38,9 @@ func (f File) Matches(current []byte) bool {
 		return f.Absent && current == nil
 	case f.Edit != nil:
 		edited, err := f.Render(current)
-		return err == nil && Digest(edited) == Digest(current)
+		return err == nil && Same(edited, current)
 	}
-	return Digest(current) == f.Digest
+	return HasDigest(current, f.Digest)
 }
 
 // Render returns what to put in place of a node's file, nil if there is none.
@@ -60,7 +51,7 @@ func (f File) Render(current []byte) ([]byte, error) {
 	switch {
 	case f.Edit == nil:
 		text, err = reveal(f.Content, current)
-		if err == nil && Digest([]byte(text)) != f.Digest {
+		if err == nil && !HasDigest([]byte(text), f.Digest) {
 			err = errors.New("the plan's content does not have the plan's digest; generate it again")
 		}
 	case f.Edit.Unit:
@@ -72,73 +63,4 @@ func (f File) Render(current []byte) ([]byte, error) {
 		return nil, fmt.Errorf("%s: %w", f.Path, err)
 	}
 	return []byte(text), nil
-}
-
-func plain(data []byte) string { return string(yamlfile.Plain(data)) }
-
-// Digest identifies what a file says. For YAML and JSON that leaves out
-// comments, layout and the order of keys, and for any text its kind of line end.
-func Digest(data []byte) string {
-	hash := sha256.New()
-	docs, err := yamlfile.Parse("", data)
-	if err != nil || len(docs) == 0 || !docs[0].IsMap() {
-		fmt.Fprint(hash, strings.TrimSpace(plain(data)))
-		docs = nil
-	}
-	for _, doc := range docs {
-		writeCanonical(hash, doc)
-	}
-	return fmt.Sprintf("%x", hash.Sum(nil))
-}
-
-func writeCanonical(w io.Writer, n yamlfile.Node) {
-	fmt.Fprintf(w, "(%t %t %t %q", n.IsMap(), n.IsList(), n.IsText(), n.Text())
-	fields := map[string]yamlfile.Node{}
-	for _, field := range n.Fields() {
-		fields[field.Name] = field.Value
-	}
-	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		fmt.Fprintf(w, "%q", name)
-		writeCanonical(w, fields[name])
-	}
-	for _, item := range n.Items() {
-		writeCanonical(w, item)
-	}
-	fmt.Fprint(w, ")")
-}
-
-var (
-	// A key or credential is one such word, in YAML and in a unit.
-	secretWord  = regexp.MustCompile(`[\w+/.-]+=*`)
-	placeholder = regexp.MustCompile(`<from the node: [0-9a-f]{16}>`)
-)
-
-func placeholderFor(word string) string {
-	return fmt.Sprintf("<from the node: %.8x>", sha256.Sum256([]byte(word)))
-}
-
-// Conceal returns content with a placeholder for each of the secrets.
-func Conceal(content string, secrets []string) string {
-	words := secretWord.FindAllString(strings.Join(secrets, " "), -1)
-	return secretWord.ReplaceAllStringFunc(content, func(word string) string {
-		if slices.Contains(words, word) {
-			return placeholderFor(word)
-		}
-		return word
-	})
-}
-
-func reveal(content string, own []byte) (text string, err error) {
-	words := map[string]string{}
-	for _, word := range secretWord.FindAllString(plain(own), -1) {
-		words[placeholderFor(word)] = word
-	}
-	text = placeholder.ReplaceAllStringFunc(content, func(mark string) string {
-		if words[mark] == "" {
-			err = errors.New("it lacks a local key or credential that the plan keeps, or has it broken over lines or escaped; " +
-				"write each on one line, alike on every node")
-		}
-		return words[mark]
-	})
-	return text, err
 }

@@ -14,6 +14,9 @@ import (
 const (
 	// PlanFile is the plan's name within its folder.
 	PlanFile = "plan.json"
+	// NarrowPolicyFile is the IAM policy that grants only what the last stage
+	// needs. A plan has one if that is less than its stages grant.
+	NarrowPolicyFile = "narrow-iam-policy.json"
 	// Version is that of the format.
 	Version = 1
 )
@@ -38,7 +41,7 @@ func Load(dir string) (*Plan, error) {
 			if err != nil {
 				return nil, fmt.Errorf("the plan is incomplete: %w; copy its whole folder", err)
 			}
-			if Digest(data) != stage.Outputs[output] {
+			if !HasDigest(data, stage.Outputs[output]) {
 				return nil, fmt.Errorf("%s was changed after the plan was made; make the change in today's files or with a flag, and generate again", name)
 			}
 		}

@@ -25,6 +25,8 @@ type Plan struct {
 	Changes []string `json:"changes"`
 	// FirstEncryption says that plaintext is rewritten, and stays in etcd's history.
 	FirstEncryption bool `json:"firstEncryption,omitempty"`
+	// Decrypts are the entries of rules whose resources become plaintext, as was asked.
+	Decrypts []string `json:"decrypts,omitempty"`
 	// RetiredKeys are the ARNs that are read today, and not needed at the end.
 	RetiredKeys []string `json:"retiredKeys,omitempty"`
 	// Stages[0] is today, and Stages[n] is in the folder stage-n.
@@ -40,6 +42,7 @@ const (
 	Read   Purpose = "read"   // learn to read the new, and write as before
 	Write  Purpose = "write"  // write the new, and still read the old
 	Forget Purpose = "forget" // stop reading the old
+	Remove Purpose = "remove" // stop the plugin, which no rule uses any longer
 )
 
 // ReadStageComment follows an identity provider that is first on purpose, so
@@ -100,7 +103,7 @@ const (
 	ByReload  Restart = "reload"  // kube-apiserver rereads its configuration within a minute
 )
 
-// Plugin is the KMS plugin. Before a first encryption it has no Args.
+// Plugin is the KMS plugin. Before a first encryption, and once it is removed, it has no Args.
 type Plugin struct {
 	Component
 	Image string `json:"image,omitempty"` // empty for a service

@@ -160,7 +160,7 @@ func (s *stager) changeServer(stage, before *stageFiles) (err error) {
 	default:
 		edit.Exclude = excludedChecks(countProviders(rules, plan.KMSv1, plan.KMSv2))
 		edit.ExcludeFromLivez = s.Kubernetes.Before(releases.LivezIgnoresKMS)
-		edit.Revision = revision(s.server.text, before.edit.Revision, before.config, stage.config)
+		edit.Revision = revision(plan.Digest([]byte(s.server.text)), before.edit.Revision, before.Config, plan.Digest([]byte(stage.config)))
 	}
 	stage.edit = edit
 	stage.APIServer = plan.Component{Files: s.serverFiles(config, edit), Restart: restart, Unit: s.server.unit, Revision: edit.Revision}

@@ -167,7 +167,7 @@ func (s *stager) programName() string {
 	return PodFile
 }
 
-func (s *stager) holdsSecret(text string) bool { return plan.Conceal(text, s.now.Secrets) != text }
+func (s *stager) holdsSecret(text string) bool { return plan.HoldsSecret([]byte(text)) }
 
 // heldFile describes a file that a node has today.
 func (s *stager) heldFile(name, onNode, content string) plan.File {
@@ -178,10 +178,7 @@ func (s *stager) heldFile(name, onNode, content string) plan.File {
 func (s *stager) newFile(f NodeFile, content, was string) (plan.File, error) {
 	file := s.heldFile(f.Name, f.Path, content)
 	file.Mode, file.Group, file.Secret = f.Mode, f.Group, file.Secret || s.holdsSecret(was)
-	// A word that only looks like a secret of another file stays as it is.
-	file.Content = plan.Conceal(content, slices.DeleteFunc(slices.Clone(s.now.Secrets), func(secret string) bool {
-		return plan.Conceal(was, []string{secret}) == was
-	}))
+	file.Content, _ = plan.Conceal(content, []byte(was))
 	_, err := file.Render([]byte(was))
 	return file, err
 }
@@ -224,7 +221,7 @@ func (s *stager) changePlugin(stage, before *stageFiles) (err error) {
 		stage.Plugin.Restart = plan.Unchanged
 		return nil
 	}
-	parts := []string{before.Plugin.Revision, stage.Dir, plugin.Program, fmt.Sprint(plugin.Flags, plugin.Environment), stage.config}
+	parts := []string{before.Plugin.Revision, stage.Dir, plugin.Program, fmt.Sprint(plugin.Flags), stage.Config}
 	for _, d := range stage.plan.deliveries() {
 		file, err := s.newFile(d.nodeFile(), d.content, "")
 		if err != nil {

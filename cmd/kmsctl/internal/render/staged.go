@@ -257,7 +257,7 @@ func (s *stager) files() (*Staged, error) {
 		Version: plan.Version, Target: s.target.Name, Kubernetes: s.Kubernetes.String(), ReplacesNodes: s.target.Kops || s.target.embeds,
 		Changes: s.route.Changes(), FirstEncryption: s.route.EncryptsPlaintext(), RetiredKeys: s.route.RetiredKeys(s.now.OtherKeys()),
 	}
-	if s.hasProxyPassword() && !s.holdsSecret(s.variable(httpsProxy)+" "+s.variable(httpProxy)) {
+	if s.hasProxyPassword() && (s.now.Plugin == nil || s.now.Plugin.Env["HTTPS_PROXY"] != s.Env["HTTPS_PROXY"]) {
 		s.warn("env", "the proxy's password is new to the plugin's files, so the plan and rollout's scripts carry it", "prefer a proxy that admits the nodes by address")
 	}
 	if err := s.readServer(); err != nil {
@@ -319,7 +319,7 @@ func (s *stager) checkStage(stage *stageFiles) error {
 		if f.Severity != finding.Error || f.ID == finding.KMSv1Disabled && s.server.hasGate {
 			continue
 		}
-		text := plan.Conceal(f.Message+"; "+f.Fix, s.now.Secrets)
+		text := f.Message + "; " + f.Fix
 		inherited := slices.ContainsFunc(s.now.Findings, func(old finding.Finding) bool { return old.ID == f.ID && old.Severity == f.Severity })
 		if !inherited || f.ID == finding.IdentityFirst {
 			return fmt.Errorf("%s of %s would not work: %s", path.Base(f.File), stage.Dir, text)

@@ -137,7 +137,7 @@ func TestLocalKeysStayOnTheNode(t *testing.T) {
 	}
 
 	config := s.Stages[1].APIServer.Files[0]
-	other := []byte(strings.ReplaceAll(today[configPath], localKey, retired))
+	other := []byte(strings.ReplaceAll(today[configPath], "key1", "key2"))
 	if _, err := config.Render(other); err == nil || !config.Secret || s.Stages[0].APIServer.Files[0].Matches(other) {
 		t.Errorf("a node with another local key passes: %v", err)
 	}
