@@ -15,6 +15,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/demo"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/doctor"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/generate"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/inpod"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/inspect"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/kek"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/keygen"
@@ -68,6 +69,7 @@ func root() *cobra.Command {
 	cmd.AddCommand(
 		check.Command(), demo.Command(), doctor.Command(), generate.Command(), inspect.Command(), kek.Command(), keygen.Command(),
 		migrate.Command(), recover.Command(), rekey.Command(), repair.Command(), rollout.Command(), status.Command(),
+		inpod.Command(),
 	)
 	return cmd
 }

@@ -1,7 +1,10 @@
 // Package version names the build.
 package version
 
-import "runtime/debug"
+import (
+	"regexp"
+	"runtime/debug"
+)
 
 // stamp is set by the Makefile, through the linker.
 var stamp string
@@ -15,4 +18,13 @@ func String() string {
 		return info.Main.Version
 	}
 	return "devel"
+}
+
+// commit finds the commit at the end of a version from git describe or from go install.
+var commit = regexp.MustCompile(`(?:^|-g?)([0-9a-f]{7})[0-9a-f]*([-+]dirty)?$`)
+
+// Same reports whether two results of String name one release or one commit.
+func Same(a, b string) bool {
+	x, y := commit.FindStringSubmatch(a), commit.FindStringSubmatch(b)
+	return a == b || x != nil && y != nil && x[1] == y[1]
 }
