@@ -22,8 +22,7 @@ type Key interface {
 	Health() keyring.Health
 }
 
-// Options configure Handler. The paths default to /healthz and /livez. With no
-// Keys, only liveness passes; with no Metrics, /metrics is empty.
+// Options configure Handler.
 type Options struct {
 	Keys        []Key
 	HealthzPath string
@@ -34,7 +33,6 @@ type Options struct {
 // Handler serves the two given paths, /readyz and /metrics. A given path that
 // ends in a slash also serves all below it.
 func Handler(opts Options) http.Handler {
-	opts = opts.withDefaults()
 	metrics := promhttp.HandlerFor(opts.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes, DisableCompression: true})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		below := func(path string) bool { return strings.HasSuffix(path, "/") && strings.HasPrefix(r.URL.Path, path) }

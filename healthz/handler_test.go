@@ -50,7 +50,7 @@ func TestProbeTable(t *testing.T) {
 
 func TestOneStalledProberFailsLiveness(t *testing.T) {
 	keys := []Key{fixed{State: keyring.OK, CanEncrypt: true}, fixed{State: keyring.Outage, Stalled: true}}
-	handler := Handler(Options{Keys: keys, HealthzPath: "/healthz", LivezPath: "/livez"})
+	handler := Handler(Options{Keys: keys, HealthzPath: "/healthz", LivezPath: "/livez", Metrics: prometheus.NewRegistry()})
 	for _, path := range []string{"/livez", "/healthz", "/readyz"} {
 		w := httptest.NewRecorder()
 		handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))

@@ -24,7 +24,6 @@ const (
 // Serve answers on addr until ctx ends. While the port is busy it says so
 // once and keeps trying, since the socket matters more than the probes.
 func Serve(ctx context.Context, addr string, handler http.Handler, log *slog.Logger) {
-	log = orDiscard(log)
 	for complained := false; ; complained = true {
 		err := ServeIfFree(ctx, addr, handler, log)
 		if ctx.Err() != nil {
@@ -45,7 +44,6 @@ func Serve(ctx context.Context, addr string, handler http.Handler, log *slog.Log
 // ServeIfFree answers on addr until ctx ends, or returns why it cannot. Its
 // error is never nil.
 func ServeIfFree(ctx context.Context, addr string, handler http.Handler, log *slog.Logger) error {
-	log = orDiscard(log)
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr)
 	if err != nil {
 		return err

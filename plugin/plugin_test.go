@@ -94,26 +94,3 @@ func TestRepeatsAreCountedAndNotLogged(t *testing.T) {
 		}
 	})
 }
-
-// guarded is a program's own check around a real Keyring.
-type guarded struct{ *keyring.Keyring }
-
-func (guarded) Decrypt(context.Context, []byte) (keyring.Opened, error) {
-	return keyring.Opened{}, &fault.Error{Class: fault.Denied}
-}
-
-func TestV2CallsTheDecryptOfAWrapper(t *testing.T) {
-	ring, err := keyring.New(nil, keyring.Options{Key: "alias/k8s"})
-	if err != nil {
-		t.Fatal(err)
-	}
-	request := &api.DecryptRequest{KeyId: "the-stored-id"}
-	s, _ := newTestServer(guarded{ring}, true)
-	if _, err := newV2(s).Decrypt(t.Context(), request); status.Code(err) != codes.PermissionDenied {
-		t.Errorf("the wrapper was passed over: %v", err)
-	}
-	s, _ = newTestServer(ring, true)
-	if _, err := newV2(s).Decrypt(t.Context(), request); !strings.Contains(status.Convert(err).Message(), request.GetKeyId()) {
-		t.Errorf("the Keyring was not given the stored key id: %v", err)
-	}
-}

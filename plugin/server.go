@@ -44,11 +44,12 @@ type Keyring interface {
 	Encrypt(ctx context.Context, plaintext []byte) (keyring.Sealed, error)
 	EncryptSeed(ctx context.Context, seed []byte) (keyring.Sealed, error)
 	Decrypt(ctx context.Context, ciphertext []byte) (keyring.Opened, error)
+	DecryptSeed(ctx context.Context, ciphertext []byte, storedKeyID string) (keyring.Opened, error)
 	AwaitFirstProbe(ctx context.Context)
 	Health() keyring.Health
 }
 
-// Options configure Serve. Every field is optional.
+// Options configure Serve.
 type Options struct {
 	// Key is the value of --key, for messages and metrics.
 	Key string
@@ -69,7 +70,6 @@ type server struct {
 // Serve answers on listener until ctx ends. It then closes listener, and
 // gives calls in flight five seconds to finish.
 func Serve(ctx context.Context, listener net.Listener, keys Keyring, opts Options) error {
-	opts = opts.withDefaults()
 	s := &server{keys: keys, opts: opts, failures: failureLog{log: opts.Logger}}
 	g := grpc.NewServer(
 		grpc.MaxRecvMsgSize(maxRequest),

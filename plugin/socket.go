@@ -2,6 +2,8 @@ package plugin
 
 import (
 	"errors"
+	"io/fs"
+	"log/slog"
 	"net"
 	"os"
 	"strings"
@@ -23,6 +25,14 @@ type socket struct {
 	closed bool
 }
 
+// SocketOptions say who may connect.
+type SocketOptions struct {
+	Mode fs.FileMode
+	// GID is the socket's group, or -1 for the process's own.
+	GID    int
+	Logger *slog.Logger
+}
+
 // Listen binds a unix socket at path, making its folder, with mode 0755
 // whatever the umask, if need be. It replaces a dead socket, and refuses a live
 // one or any other file. The file comes back if it is deleted, and Close removes
@@ -31,7 +41,6 @@ func Listen(path string, opts SocketOptions) (net.Listener, error) {
 	if strings.HasPrefix(path, "@") { // abstract: there is no file
 		return net.Listen("unix", path)
 	}
-	opts = opts.withDefaults()
 	bound, err := bind(path, opts)
 	if err != nil {
 		return nil, err

@@ -51,18 +51,18 @@ func TestASocketIsPrivateBeforeItsModeIsSet(t *testing.T) {
 	wantMode(t, path, fs.ModeSocket|0o600)
 }
 
-func TestZeroOptionsServeTheOwner(t *testing.T) {
+func TestAReboundSocketServesAndAPanicIsAnError(t *testing.T) {
 	path := socketPath(t)
-	listener, err := Listen(path, SocketOptions{})
+	log := slog.New(slog.DiscardHandler)
+	listener, err := Listen(path, SocketOptions{Mode: 0o600, GID: -1, Logger: log})
 	if err != nil {
 		t.Fatal(err)
 	}
 	wantMode(t, path, fs.ModeSocket|0o600)
 	ctx, stop := context.WithCancel(t.Context())
 	served := make(chan error)
-	go func() { served <- Serve(ctx, listener, inState{}, Options{}) }()
+	go func() { served <- Serve(ctx, listener, inState{}, Options{Logger: log, Metrics: NewMetrics(nil)}) }()
 
-	// Binding again and a failed request both write to the log.
 	if err := os.Remove(path); err != nil {
 		t.Fatal(err)
 	}
@@ -78,17 +78,6 @@ func TestZeroOptionsServeTheOwner(t *testing.T) {
 	stop()
 	if err := <-served; err != nil {
 		t.Error(err)
-	}
-}
-
-func TestGroupZeroCountsOnlyIfTheModeIsShared(t *testing.T) {
-	for _, c := range []struct {
-		mode      fs.FileMode
-		gid, want int
-	}{{0, 0, -1}, {0o600, 0, -1}, {0o660, 0, 0}, {0o600, 7, 7}, {0o660, -1, -1}} {
-		if got := (SocketOptions{Mode: c.mode, GID: c.gid}).withDefaults().GID; got != c.want {
-			t.Errorf("%+v: the group is %d", c, got)
-		}
 	}
 }
 

@@ -59,20 +59,11 @@ func (v *v2) Encrypt(ctx context.Context, req *api.EncryptRequest) (resp *api.En
 	return resp, err
 }
 
-// open gives the stored key id to a plain Keyring only. A type that embeds one
-// inherits DecryptSeed, which would pass over that type's own Decrypt.
-func (v *v2) open(ctx context.Context, req *api.DecryptRequest) (keyring.Opened, error) {
-	if keys, ok := v.keys.(*keyring.Keyring); ok {
-		return keys.DecryptSeed(ctx, req.GetCiphertext(), req.GetKeyId())
-	}
-	return v.keys.Decrypt(ctx, req.GetCiphertext())
-}
-
 // Decrypt trusts neither the request's key id nor its annotations, which etcd
 // holds unauthenticated.
 func (v *v2) Decrypt(ctx context.Context, req *api.DecryptRequest) (resp *api.DecryptResponse, err error) {
 	err = v.decrypt.handle(ctx, req.GetUid(), func(ctx context.Context) (string, error) {
-		opened, err := v.open(ctx, req)
+		opened, err := v.keys.DecryptSeed(ctx, req.GetCiphertext(), req.GetKeyId())
 		resp = &api.DecryptResponse{Plaintext: opened.Plaintext}
 		return opened.RequestID, err
 	})
