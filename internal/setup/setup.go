@@ -3,6 +3,8 @@
 package setup
 
 import (
+	"slices"
+
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/kekfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
@@ -24,6 +26,7 @@ func AWS(c config.Config, key config.Key) awskms.Options {
 type Files struct {
 	Recovery keyring.Recovery
 	KEKs     [][]byte
+	KEKLines []int
 }
 
 // ReadFiles reads the files that c names.
@@ -39,7 +42,7 @@ func ReadFiles(c config.Config) (files Files, problems config.Problems) {
 	}
 	if c.KEKFile != "" {
 		var err error
-		if files.KEKs, err = kekfile.Load(c.KEKFile); err != nil {
+		if files.KEKs, files.KEKLines, err = kekfile.LoadNumbered(c.KEKFile); err != nil {
 			problems = append(problems, config.Problem{Flag: "--kek-file", Cause: err.Error(), Fix: "give a file of lines as kmsctl kek prints them"})
 		}
 	}
@@ -49,12 +52,16 @@ func ReadFiles(c config.Config) (files Files, problems config.Problems) {
 // Keyring returns the options of key's keyring. One that only decrypts needs
 // no Files.
 func Keyring(c config.Config, key config.Key, files Files) keyring.Options {
+	contexts := slices.Clone(c.PreviousContexts)
+	if key.FormerContext != nil {
+		contexts = append(contexts, key.FormerContext)
+	}
 	return keyring.Options{
 		Key: key.Name.String(), Context: key.Context, Format: c.Format, CacheSize: c.CacheSize,
-		PreviousKeys: keyStrings(c.PreviousKeys), PreviousContexts: c.PreviousContexts, FormerContext: key.FormerContext,
+		PreviousKeys: keyStrings(c.PreviousKeys), PreviousContexts: contexts,
 		HealthInterval: c.HealthInterval, OutageGrace: c.OutageGrace,
 		KeyIDSuffix: c.KeyIDSuffix, TrackKeyMaterial: c.TrackKeyMaterial, AllowedKeys: keyStrings(c.AllowedKeys),
-		Recovery: files.Recovery, KEKs: files.KEKs,
+		Recovery: files.Recovery, KEKs: files.KEKs, KEKLines: files.KEKLines,
 	}
 }
 

@@ -54,13 +54,21 @@ type Result struct {
 	MaterialID string
 	Region     string
 	// Replica is true if Region is not the home region.
-	Replica   bool
-	RequestID string
+	Replica bool
+	// Unconfirmed is true if a replica region chose the key by an alias that the
+	// home region has not yet resolved. The home region may have no such key.
+	Unconfirmed bool
+	RequestID   string
 }
 
 // Format implements fmt.Formatter, and leaves out the plaintext.
 func (r Result) Format(f fmt.State, _ rune) {
 	_, _ = fmt.Fprintf(f, "answer of %s in %s", r.KeyARN, r.Region)
+}
+
+// keyOnly returns what r says about its key.
+func (r Result) keyOnly() Result {
+	return Result{KeyARN: r.KeyARN, Unconfirmed: r.Unconfirmed}
 }
 
 // Client calls KMS on behalf of one key. It is safe for concurrent use.

@@ -91,7 +91,7 @@ func (c *Client) encryptInReplica(r *region, name keyname.Name, encrypt func(key
 		if res, err = encrypt(want); stray || err == nil {
 			if _, logged := c.strayAliases.LoadOrStore(r.name+" "+want.String(), true); !logged {
 				c.log.Warn("the alias names another key or none in a replica region", "region", r.name, "home_key", want.String(),
-					"remedy", "point it at that key's replica: a plugin that starts while the home region is down trusts it")
+					"remedy", "point it at that key's replica: a plugin that starts while the home region is down cannot write until then")
 			}
 		}
 	}
@@ -103,6 +103,7 @@ func (c *Client) encryptInReplica(r *region, name keyname.Name, encrypt func(key
 		unsure.Fix = "check that the alias in this region names a replica of the home region's key; if it does, " + err.Fix
 		return Result{}, &unsure
 	}
+	res.Unconfirmed = want.IsAlias()
 	return res, err
 }
 

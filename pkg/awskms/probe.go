@@ -83,7 +83,7 @@ func (c *Client) roundTrip(deadline time.Time, r *region, ec map[string]string) 
 
 	made, err := c.attempts(ctx, c.encryption(c.key, secret, ec), route, true)
 	if err != nil {
-		return failedProbe(r, "", err)
+		return failedProbe(r, Result{}, err)
 	}
 	if target, err := keyname.Parse(made.KeyARN); err == nil && !r.replica() {
 		c.target.Store(&target)
@@ -93,24 +93,25 @@ func (c *Client) roundTrip(deadline time.Time, r *region, ec map[string]string) 
 	defer cancel()
 	read, err := c.attempts(ctx, op, route, true)
 	if err != nil {
-		return failedProbe(r, made.KeyARN, err)
+		return failedProbe(r, made, err)
 	}
 	if subtle.ConstantTimeCompare(secret, read.Plaintext) != 1 || read.KeyARN != made.KeyARN {
-		return failedProbe(r, "", c.describe(op, r, &fault.Error{
+		return failedProbe(r, Result{}, c.describe(op, r, &fault.Error{
 			Class: fault.Outage, Cause: "KMS did not return what was encrypted", Fix: "check --kms-endpoint and any proxy",
 		}))
 	}
+	read.Unconfirmed = made.Unconfirmed
 	return outcome{region: r, res: read}
 }
 
 // failedProbe makes any failure but a refusal an outage: a probe sends no
 // bad data.
-func failedProbe(r *region, keyARN string, err error) outcome {
+func failedProbe(r *region, made Result, err error) outcome {
 	f := *fault.Of(err)
 	if f.Class == fault.BadData {
 		f.Class = fault.Outage
 	}
-	return outcome{region: r, res: Result{KeyARN: keyARN}, err: &f}
+	return outcome{region: r, res: made.keyOnly(), err: &f}
 }
 
 // Recheck asks whether the key that made blob still decrypts it. Unlike

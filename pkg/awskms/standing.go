@@ -89,7 +89,7 @@ func (rs *regions) verdict(answers map[*region]outcome, patient bool) (outcome, 
 			return outcome{}, false
 		case r.standing == refusing:
 			if r.unreported != nil {
-				o = outcome{region: r, res: Result{KeyARN: o.res.KeyARN}, err: r.unreported}
+				o = outcome{region: r, res: o.res.keyOnly(), err: r.unreported}
 				r.unreported = nil
 			}
 			return o, true

@@ -116,10 +116,8 @@ func (k *Keyring) adopt(old *adoption, read awskms.Result, shared *awskms.Result
 	if current && (moved || old.blob != nil && a.keyID != old.keyID) {
 		k.log.Info("adopted another key", "key_id", a.keyID, "previous_key_id", old.keyID)
 	}
-	if current && a.local && !a.shared && len(k.opts.KEKs) > 0 {
-		k.log.Warn("writing under a KEK of this node alone, which other nodes cannot read if they first meet it in an outage",
-			"cause", "no line of --kek-file is under "+a.arn+" and the current encryption context",
-			"remedy", "add a line from kmsctl kek for that key and context, on every node")
+	if current {
+		k.logWritingKEK(a)
 	}
 	return nil
 }

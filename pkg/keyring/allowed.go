@@ -32,6 +32,24 @@ func (k *Keyring) checkAllowed(op string, read awskms.Result) error {
 	}
 }
 
+// checkConfirmed refuses to write under a key that only a replica region's alias
+// vouches for, since the home region may be unable to read it. AllowedKeys can
+// vouch in the home region's place, but only by a name that the key has there.
+func (k *Keyring) checkConfirmed(made awskms.Result) error {
+	key, _ := keyname.Parse(made.KeyARN) // in its home-region form
+	atHome := func(listed keyname.Name) bool {
+		return keyname.Same(key, listed) && (!listed.IsARN() || listed.Region == key.Region)
+	}
+	if !made.Unconfirmed || slices.ContainsFunc(k.allowed, atHome) {
+		return nil
+	}
+	return &fault.Error{
+		Class: fault.Outage, Op: fault.Encrypt, Key: k.opts.Key, Region: key.Region,
+		Cause: "the home region has not said which key the alias names, and might not read what a replica region writes under " + key.ID,
+		Fix:   "restore the route to it; to start without it, list the key's ARN in that region in --allowed-keys, or give that ARN as --key",
+	}
+}
+
 // countOtherKey counts a decryption under a key that is not the adopted one,
 // and logs the first under each.
 func (k *Keyring) countOtherKey(read awskms.Result, served bool) {

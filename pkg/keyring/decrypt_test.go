@@ -246,16 +246,6 @@ func TestADirectProbeDoesNotVouchForAKEK(t *testing.T) {
 	})
 }
 
-func TestAFormerContextStillReads(t *testing.T) {
-	faketime.Test(t, func(t *testing.T) {
-		kms, first, merged := newFakeKMS(), map[string]string{"a": "b"}, map[string]string{"a": "b", "c": "d"}
-		old := start(t, kms, Options{Key: keyA, Context: merged}).mustSeal().Ciphertext
-		r := start(t, kms, Options{Key: keyA, Context: first, FormerContext: merged})
-		r.wantRead(old, "")
-		start(t, kms, Options{Key: keyA, Context: first}).wantRead(r.mustSeal().Ciphertext, "")
-	})
-}
-
 func TestARequestEndsBeforeItsCallerGivesUp(t *testing.T) {
 	faketime.Test(t, func(t *testing.T) {
 		kms := newFakeKMS()

@@ -89,6 +89,9 @@ func (k *Keyring) encryptDirect(ctx context.Context, a *adoption, plaintext []by
 	}
 
 	// No probe has proven this key, or its material is not known.
+	if err := k.checkConfirmed(made); err != nil {
+		return made, "", err
+	}
 	read, err := k.kms.Decrypt(ctx, made.Blob, k.writeContext())
 	if err != nil {
 		return read, "", err

@@ -23,8 +23,10 @@ import (
 type KMS interface {
 	Encrypt(ctx context.Context, key string, plaintext []byte, encryptionContext map[string]string) (awskms.Result, error)
 	Decrypt(ctx context.Context, blob []byte, encryptionContext map[string]string) (awskms.Result, error)
+	DecryptWith(ctx context.Context, keyARN string, blob []byte, encryptionContext map[string]string) (awskms.Result, error)
 	Probe(ctx context.Context, encryptionContext map[string]string) (awskms.Result, error)
 	Recheck(ctx context.Context, blob []byte, encryptionContext map[string]string) error
+	RecheckWith(ctx context.Context, keyARN string, blob []byte, encryptionContext map[string]string) error
 	// Trouble explains to a request that ran out of time why it did.
 	Trouble(op string) error
 }
@@ -41,17 +43,17 @@ type Options struct {
 	Key     string
 	Context map[string]string
 	// PreviousKeys are key ARNs, in any region, that stored data may be under.
-	// They count as allowed, and need a PreviousKeyKMS.
+	// They count as allowed.
 	PreviousKeys []string
 	// PreviousContexts are tried for data that Context does not open.
 	PreviousContexts []map[string]string
-	// FormerContext, if set, is one more of PreviousContexts.
-	FormerContext map[string]string
 	// Format is that of new ciphertext. The default is direct.
 	Format ciphertext.Format
 	// KEKs are wrapped KEKs that every node is given. All are kept ready for
 	// reading, and envelopes go under the first that is under Key and Context.
 	KEKs [][]byte
+	// KEKLines are the numbers of their lines in the file, for the log.
+	KEKLines []int
 	// CacheSize is how many direct-format results are kept.
 	CacheSize int
 	// HealthInterval is the longest time between probes. The default is 30 s.
@@ -79,10 +81,9 @@ type Keyring struct {
 	log     *slog.Logger
 	metrics *metrics
 
-	previous    []keyname.Name
-	previousKMS PreviousKeyKMS
-	replicas    sync.Map // those of previous that have turned out to be the current key
-	lastWorked  atomic.Pointer[candidate]
+	previous   []keyname.Name
+	replicas   sync.Map // those of previous that have turned out to be the current key
+	lastWorked atomic.Pointer[candidate]
 
 	store        *store
 	direct, keks *cache
@@ -91,7 +92,7 @@ type Keyring struct {
 
 	wake                          chan struct{}
 	proberWatchdog, leaseWatchdog watchdog
-	kekFailures                   []fault.Class // as last logged, for each of opts.KEKs
+	kekFailures                   []fault.Class // how each of opts.KEKs fared after the last good probe
 	unopenedKEKs                  atomic.Int64
 
 	mu         sync.Mutex

@@ -48,7 +48,7 @@ func (k *Keyring) recheck(ctx context.Context, h holder, blob []byte) (err error
 	defer k.containPanic(fault.Decrypt, &err)
 	ec := h.cache.contexts[h.context]
 	if name, _ := keyname.Parse(h.key); k.previousKey(name) >= 0 && name.Region != k.currentKeys()[0].Region {
-		return k.previousKMS.RecheckWith(ctx, h.key, blob, ec)
+		return k.kms.RecheckWith(ctx, h.key, blob, ec)
 	}
 	return k.kms.Recheck(ctx, blob, ec)
 }

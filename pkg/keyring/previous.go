@@ -1,7 +1,6 @@
 package keyring
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -9,22 +8,10 @@ import (
 	"strings"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
-	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/awskms"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
 )
 
-// PreviousKeyKMS is what a KMS must also implement for Options.PreviousKeys.
-// An awskms.Client does.
-type PreviousKeyKMS interface {
-	DecryptWith(ctx context.Context, keyARN string, blob []byte, encryptionContext map[string]string) (awskms.Result, error)
-	RecheckWith(ctx context.Context, keyARN string, blob []byte, encryptionContext map[string]string) error
-}
-
 func (k *Keyring) readPreviousKeys() error {
-	var capable bool
-	if k.previousKMS, capable = k.kms.(PreviousKeyKMS); !capable && len(k.opts.PreviousKeys) > 0 {
-		return errors.New("previous keys need a KMS that implements PreviousKeyKMS")
-	}
 	for _, key := range k.opts.PreviousKeys {
 		switch name, err := keyname.Parse(key); {
 		case err != nil:
@@ -43,12 +30,8 @@ func (k *Keyring) readPreviousKeys() error {
 // readContexts lists the operator's contexts without repeats, the current one
 // first.
 func readContexts(opts Options) ([]map[string]string, error) {
-	previous := slices.Clone(opts.PreviousContexts)
-	if opts.FormerContext != nil {
-		previous = append(previous, opts.FormerContext)
-	}
 	var all []map[string]string
-	for _, ec := range append([]map[string]string{opts.Context}, previous...) {
+	for _, ec := range append([]map[string]string{opts.Context}, opts.PreviousContexts...) {
 		for name := range ec {
 			if strings.EqualFold(name, ciphertext.PurposeKey) {
 				return nil, errors.New("an encryption context may not hold " + ciphertext.PurposeKey + ", or Decrypt would hand out KEKs")

@@ -147,7 +147,7 @@ func (k *Keyring) ask(ctx context.Context, q query, c candidate) (a attempt) {
 	defer k.containPanic(fault.Decrypt, &a.err)
 	var read awskms.Result
 	if ec := q.cache.contexts[c.context]; c.key.IsARN() {
-		read, a.err = k.previousKMS.DecryptWith(ctx, c.key.String(), q.blob, ec)
+		read, a.err = k.kms.DecryptWith(ctx, c.key.String(), q.blob, ec)
 	} else {
 		read, a.err = k.kms.Decrypt(ctx, q.blob, ec)
 	}

@@ -1,7 +1,9 @@
 package keyring
 
 import (
+	"bytes"
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/kekfile"
@@ -14,9 +16,9 @@ import (
 // sharedKEK is one of Options.KEKs, and what KMS made of it.
 type sharedKEK struct {
 	attempt
-	// undecided is the outage that kept KMS from saying whether it is under the
-	// current key and context.
-	undecided *fault.Error
+	// undecided is true if an outage kept KMS from saying whether it is under the
+	// current key and context, and may be over by the next probe.
+	undecided bool
 }
 
 // openSharedKEKs brings every shared KEK into the cache, so that an outage
@@ -38,15 +40,28 @@ func (k *Keyring) openSharedKEKs(ctx context.Context) []sharedKEK {
 		if kek.err != nil {
 			unopened++
 		}
+		if class.IsTransient() && k.kekFailures[i].IsTransient() {
+			// The current key has passed two probes meanwhile, so the trouble is
+			// another key's, and must not stop the writes.
+			keks[i].undecided = false
+		}
 		if kek.err != nil && class != k.kekFailures[i] {
 			f := fault.Of(kek.err)
-			k.log.Warn("cannot open a KEK of --kek-file", "kek", kekfile.Digest(k.opts.KEKs[i]), "position", i+1, "cause", f.Cause,
-				"remedy", "remove it if no data is under it; otherwise "+f.Fix)
+			k.log.Warn("cannot open a KEK of --kek-file", "line", k.kekLine(i), "kek", kekfile.Digest(k.opts.KEKs[i]), "position", i+1,
+				"cause", f.Cause, "remedy", "remove it if no data is under it; otherwise "+f.Fix)
 		}
 		k.kekFailures[i] = class
 	}
 	k.unopenedKEKs.Store(unopened)
 	return keks
+}
+
+// kekLine returns the line of the file that holds Options.KEKs[i].
+func (k *Keyring) kekLine(i int) int {
+	if i < len(k.opts.KEKLines) {
+		return k.opts.KEKLines[i]
+	}
+	return i + 1
 }
 
 func (k *Keyring) openSharedKEK(ctx context.Context, wrapped []byte) (kek sharedKEK) {
@@ -60,7 +75,7 @@ func (k *Keyring) openSharedKEK(ctx context.Context, wrapped []byte) (kek shared
 		}
 		for _, a := range attempts {
 			if a.candidate == (candidate{}) && a.read.KeyARN == "" && fault.ClassOf(a.err).IsTransient() {
-				kek.undecided = fault.Of(a.err)
+				kek.undecided = !fault.Of(a.err).OneKey // which is not the key that has just passed
 			}
 		}
 	}
@@ -71,20 +86,31 @@ func (k *Keyring) openSharedKEK(ctx context.Context, wrapped []byte) (kek shared
 }
 
 // writingKEK returns the first KEK under the probe's key and the current
-// context, or nil if there is none. It fails rather than guess, since every
-// node must choose alike, and none may write under a KEK that others lack.
+// context, or nil if there is none. Nodes should choose alike, so it fails while
+// an earlier one is undecided.
 func writingKEK(keks []sharedKEK, probe awskms.Result) (*awskms.Result, error) {
-	var undecided error
 	for _, kek := range keks {
 		switch {
+		case kek.undecided:
+			return nil, kek.err
 		case kek.err == nil && kek.read.KeyARN == probe.KeyARN && kek.context == 0:
 			return &kek.read, nil
-		case kek.undecided == nil:
-		case probe.Replica && kek.undecided.OneKey: // the replica has answered, and lacks its key
-			undecided = kek.err
-		default:
-			return nil, kek.err
 		}
 	}
-	return nil, undecided
+	return nil, nil
+}
+
+// logWritingKEK says which KEK a has, if the file's first was to be expected.
+func (k *Keyring) logWritingKEK(a *adoption) {
+	switch i := slices.IndexFunc(k.opts.KEKs, func(kek []byte) bool { return bytes.Equal(kek, a.blob) }); {
+	case !a.local || len(k.opts.KEKs) == 0 || i == 0:
+	case i < 0:
+		k.log.Warn("writing under a KEK of this node alone, which other nodes cannot read if they first meet it in an outage",
+			"cause", "no line of --kek-file opens under "+a.arn+" and the current encryption context",
+			"remedy", "add a line from kmsctl kek for that key and context, on every node")
+	default:
+		k.log.Warn("writing under a KEK that is not the first of --kek-file", "line", k.kekLine(i), "kek", kekfile.Digest(a.blob),
+			"cause", "no earlier line opens under "+a.arn+" and the current encryption context",
+			"remedy", "move this line first on every node, so that kube-apiserver keeps writing if the plugin restarts in an outage")
+	}
 }

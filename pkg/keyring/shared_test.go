@@ -102,20 +102,67 @@ func TestOnlyALineUnderTheCurrentKeyAndContextWrites(t *testing.T) {
 	})
 }
 
-func TestNothingIsWrittenWhileALineIsUndecided(t *testing.T) {
+func TestALineThatDoesNotOpenStopsNoWrites(t *testing.T) {
+	for name, c := range map[string]struct {
+		class  fault.Class
+		oneKey bool
+		probes int // until the first write
+	}{
+		"its key is disabled":    {fault.Revoked, false, 1},
+		"its key is denied":      {fault.Denied, false, 1},
+		"its key is unavailable": {fault.Outage, true, 1},
+		"KMS fails for it":       {fault.Outage, false, 2},
+		"KMS throttles it":       {fault.Throttled, false, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			faketime.Test(t, func(t *testing.T) {
+				kms := newFakeKMS()
+				underB, underA := kms.newKEK(t, keyB, nil), kms.newKEK(t, keyA, nil)
+				kms.oneKey = c.oneKey
+				kms.fail("", keyB, c.class)
+				opts := sharing(keyA, underB, underA)
+				opts.KEKLines = []int{3, 7}
+				r := start(t, kms, opts)
+				r.wantWritesWith(keyA, underA)
+				if probes := kms.probeCalls(); probes != c.probes {
+					t.Errorf("it wrote after %d probes, want %d", probes, c.probes)
+				}
+
+				// Neither a restart nor the key's return changes the key id.
+				start(t, kms, opts).wantWritesWith(keyA, underA)
+				alone := start(t, kms, sharing(keyA, underB))
+				alone.mustSeal()
+				kms.mend()
+				time.Sleep(3 * interval)
+				r.wantWritesWith(keyA, underA)
+				alone.want(OK, keyA+"#envelope")
+				if r.logged(`cannot open a KEK of --kek-file" line=3`) != 1 || r.logged(`not the first of --kek-file" line=7`) != 1 {
+					t.Error(r.out)
+				}
+			})
+		})
+	}
+}
+
+func TestAPassingFailureOfTheFirstLineDoesNotChangeTheKeyID(t *testing.T) {
 	faketime.Test(t, func(t *testing.T) {
 		kms := newFakeKMS()
 		first, second := kms.newKEK(t, keyA, nil), kms.newKEK(t, keyA, nil)
 		kms.fail("blob", string(first), fault.Outage)
 		r := start(t, kms, sharing(keyA, first, second))
 		r.want(Unreachable, keyA+"#envelope,kek="+kekfile.Digest(first))
-		if _, err := r.seal(); fault.ClassOf(err) != fault.Outage {
-			t.Errorf("got %v", err)
-		}
+		kms.mend()
+		r.wantWritesWith(keyA, first)
+	})
+}
 
-		// A denial is an answer. It is asked again, since grants spread unevenly.
+// Grants spread unevenly, so a line that was denied is asked again.
+func TestTheFirstLineWritesOnceItOpens(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
+		kms := newFakeKMS()
+		first, second := kms.newKEK(t, keyA, nil), kms.newKEK(t, keyA, nil)
 		kms.fail("blob", string(first), fault.Denied)
-		time.Sleep(failingInterval)
+		r := start(t, kms, sharing(keyA, first, second))
 		r.wantWritesWith(keyA, second)
 		kms.mend()
 		time.Sleep(interval)
@@ -178,16 +225,16 @@ func TestAnUndecidedLineDoesNotHideARevocation(t *testing.T) {
 	faketime.Test(t, func(t *testing.T) {
 		kms := newFakeKMS()
 		underA, underB := kms.newKEK(t, keyA, nil), kms.newKEK(t, keyB, nil)
-		kms.fail("blob", string(underB), fault.Outage)
+		kms.fail("blob", string(underB), fault.Denied)
 		r := start(t, kms, sharing(alias, underA, underB))
 		data := r.wantWritesWith(keyA, underA)
 		kms.point(keyB)
-		time.Sleep(3 * interval)
+		kms.fail("blob", string(underB), fault.Outage)
 		kms.fail("", keyA, fault.Revoked)
-		time.Sleep(failingInterval)
+		r.nextProbe()
 		r.wantRead(data, fault.Revoked)
-		if _, err := r.seal(); err == nil {
-			t.Error("it still writes")
+		if sealed, err := r.seal(); err == nil && kms.maker(t, sealed.Ciphertext).KeyARN == keyA {
+			t.Error("it still writes under the revoked key")
 		}
 	})
 }
@@ -198,23 +245,5 @@ func TestSharedKEKsOpenUnderOverload(t *testing.T) {
 		kek := kms.newKEK(t, keyA, nil)
 		kms.full = true
 		start(t, kms, sharing(keyA, kek)).wantWritesWith(keyA, kek)
-	})
-}
-
-func TestAFailoverSkipsOnlyALineThatTheReplicaLacks(t *testing.T) {
-	faketime.Test(t, func(t *testing.T) {
-		kms := newFakeKMS()
-		first, second := kms.newKEK(t, keyA, nil), kms.newKEK(t, keyA, nil)
-		kms.replica = true
-		kms.fail("blob", string(first), fault.Throttled)
-		r := start(t, kms, sharing(keyA, first, second))
-		if _, err := r.seal(); err == nil {
-			t.Error("it guessed while the first line was throttled")
-		}
-		kms.with(func() { kms.oneKey = true })
-		r.wantWritesWith(keyA, second)
-		kms.mend()
-		time.Sleep(failingInterval)
-		r.wantWritesWith(keyA, first)
 	})
 }

@@ -35,6 +35,9 @@ func (v verdict) adoptedErr() error {
 func (k *Keyring) examine(ctx context.Context, scheduled bool) (v verdict) {
 	defer k.containPanic(fault.Encrypt, &v.err)
 	v.read, v.err = k.kms.Probe(ctx, k.writeContext())
+	if err := k.checkConfirmed(v.read); err != nil {
+		return verdict{err: err}
+	}
 	if v.read.KeyARN != "" {
 		k.learnTarget(v.read.KeyARN)
 	}

@@ -2,12 +2,15 @@ package daemon_test
 
 import (
 	"bytes"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/kekfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/kmsemu"
 )
@@ -121,4 +124,26 @@ func TestEnvelopeInFIPSOnlyMode(t *testing.T) {
 	ordinary := d.sibling(envelope)
 	ordinary.v2().read(d.v2().write())
 	d.v2().read(ordinary.v2().write(), d.writeBlob(d.Key, nil))
+}
+
+func TestAKEKOfAnUnavailableKeyIsPassedOverAndNamed(t *testing.T) {
+	t.Parallel()
+	for _, code := range []string{"KeyUnavailableException", "DisabledException", "KMSInternalException"} {
+		parallel(t, code, func(t *testing.T) {
+			d := prepare(t, envelope)
+			earlier := d.kms.CreateKey(home)
+			first, second := d.writeBlob(earlier, kekContext).blob(), d.writeBlob(d.Key, kekContext).blob()
+			file := filepath.Join(t.TempDir(), "keks.txt")
+			must.Do(t, os.WriteFile(file, []byte("# the old key\n"+kekfile.Line(first)+"\n\n"+kekfile.Line(second)+"\n"), 0o600))
+			d.Args = append(d.Args, "--kek-file="+file)
+			d.kms.Inject(kmsemu.Fault{Key: earlier, Code: code})
+			d.Start()
+			for range 2 {
+				must.Equal(t, "key id", d.v2().within(patience).write().keyID, d.Key+"#envelope,kek="+kekfile.Digest(second))
+				d.awaitLogged("cannot open a KEK", `"line":2`, code)
+				d.awaitLogged("not the first", `"line":4`)
+				d.Restart()
+			}
+		})
+	}
 }

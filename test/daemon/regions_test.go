@@ -83,6 +83,7 @@ func TestStartsWithoutItsHomeRegion(t *testing.T) {
 			d := prepareWithReplicas(t, format, "--role-arn="+role)
 			key := d.Key
 			d.Key = d.kms.SetAlias(alias, key)
+			d.Args = append(d.Args, "--allowed-keys="+key)
 			d.kms.SetAlias(alias, strings.Replace(key, home, r1, 1))
 			d.kms.Inject(kmsemu.Fault{Region: home, Hang: true})
 			d.kms.Inject(kmsemu.Fault{Region: home, Action: kmsemu.AssumeRole, Hang: true})
@@ -168,4 +169,37 @@ func TestReplicaAliasForAnotherKeyWritesNothingUnreadable(t *testing.T) {
 	mend()
 	must.Equal(t, "key id", s.keyID, key)
 	must.Equal(t, "the key that reads it at home", *d.openAtKMS(s).KeyId, key)
+}
+
+func TestAnAliasWritesNothingUntilItsKeyIsKnownToBeHomes(t *testing.T) {
+	t.Parallel()
+	for name, vouch := range map[string]func(key, stray string) []string{
+		"no allowed keys":                 func(_, _ string) []string { return nil },
+		"in the envelope format":          func(_, _ string) []string { return []string{envelope} },
+		"only home's key is allowed":      func(key, _ string) []string { return []string{"--allowed-keys=" + key} },
+		"the stray key is allowed":        func(key, stray string) []string { return []string{"--allowed-keys=" + key + "," + stray} },
+		"the stray key is a previous key": func(key, stray string) []string { return []string{"--allowed-keys=" + key, "--previous-key=" + stray} },
+	} {
+		parallel(t, name, func(t *testing.T) {
+			d := prepareWithReplicas(t, probeOften)
+			key, stray := d.Key, d.kms.CreateMultiRegionKey(r1)
+			stored := d.writeBlob(key, nil)
+			d.Key, d.Args = d.kms.SetAlias(alias, key), append(d.Args, vouch(key, stray)...)
+			d.kms.SetAlias(alias, stray)
+			mend := d.lose(home)
+			d.Start()
+			d.awaitState("unreachable")
+			for _, a := range d.apis() {
+				a.wantNoWrite(codes.Unavailable, "has not said which key the alias names", "--allowed-keys")
+				a.read(stored)
+			}
+			if status, err := d.Status(); err == nil {
+				t.Errorf("Status gave the key id %s", status.GetKeyId())
+			}
+
+			mend()
+			d.awaitState("ok")
+			must.Equal(t, "the key that reads it at home", *d.openAtKMS(d.v2().write()).KeyId, key)
+		})
+	}
 }
