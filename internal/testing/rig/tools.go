@@ -31,6 +31,9 @@ type Tool struct {
 // kubeadm, kubelet or kubectl, at the given release.
 func KubeTool(t testing.TB, name, version string) string {
 	t.Helper()
+	if name == "kube-apiserver" && version == NewestKubernetes {
+		return newestAPIServer(t)
+	}
 	tool := Tool{Name: name, Package: "kubernetes-server", Version: version}
 	switch name {
 	case "kubectl":

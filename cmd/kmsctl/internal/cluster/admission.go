@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 )
@@ -30,10 +31,18 @@ func (r admissionRule) covers(res Resource) bool {
 // even an empty patch change an object.
 type mutators struct {
 	rules   []admissionRule
-	unknown error // why they could not be read
+	unknown error // why there may be others
 }
 
-func findMutators(ctx context.Context, c *catalog) mutators {
+func findMutators(ctx context.Context, c *catalog, s *Survey) mutators {
+	if s.Gap() != "" || !s.counted {
+		return mutators{unknown: errors.New("an API server that was not read may load some from files")}
+	}
+	for _, server := range s.Servers {
+		if server.metrics.mutatesFromFiles {
+			return mutators{unknown: fmt.Errorf("%s loads some from files", server.Address)}
+		}
+	}
 	resources, err := c.in(ctx, "admissionregistration.k8s.io")
 	if err != nil {
 		return mutators{unknown: err}

@@ -65,6 +65,7 @@ type Cluster struct {
 	config      *rest.Config
 	named       []string // Options.Servers, as URLs
 	missStopped bool
+	relay       Dialer // nil to connect directly
 	catalog     *catalog
 	note, warn  func(string)
 }

@@ -18,6 +18,9 @@ import (
 // maxExpiries bounds how often a list may expire with nothing gained.
 const maxExpiries = 10
 
+// unsafeDeletion goes with each report of an object that a server cannot decrypt.
+const unsafeDeletion = "Do not force its deletion through the API, as Kubernetes 1.37 allows: that also destroys an intact object whose key is only disabled"
+
 var errNotAList = errors.New("not a Kubernetes list")
 
 type page struct {
@@ -155,7 +158,7 @@ func (l *lister) list(ctx context.Context, res Resource, expect func(int), visit
 // token's format a public API.
 func (l *lister) stepOver(res Resource, key string, cause error) page {
 	o := object{Name: path.Base(key), UID: key}
-	o.unreadable = fmt.Errorf("the API server cannot decrypt it (%w); bring back its provider or key, or see 'kmsctl repair'", cause)
+	o.unreadable = fmt.Errorf("the API server cannot decrypt it (%w); bring back its provider or key, or see 'kmsctl repair'. %s", cause, unsafeDeletion)
 	prefix := path.Dir(key)
 	if res.namespaced {
 		if o.Namespace = path.Base(prefix); l.namespace == "" {

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -27,6 +28,12 @@ const (
 	lockRenewal = 3 * time.Second
 )
 
+// RolloutLock is the name of the lock that a rollout holds.
+const RolloutLock = "kmsctl-rollout"
+
+// progressAnnotation on a lock's Lease says what its holder is doing.
+const progressAnnotation = "aws-encryption-provider/progress"
+
 // ErrLocked says that another process holds a lock.
 var ErrLocked = errors.New("another run holds the lock")
 
@@ -39,7 +46,12 @@ type Lock struct {
 	name string
 	stop context.CancelFunc
 	mu   sync.Mutex
+
+	progress atomic.Pointer[string]
 }
+
+// Describe says what the holder is doing, for others to read after the next renewal.
+func (l *Lock) Describe(progress string) { l.progress.Store(&progress) }
 
 // Lock takes a lock, or fails with ErrLocked. If its holder was killed, that takes
 // no time on the same machine and half a minute elsewhere. The context ends if the lock is lost.
@@ -48,6 +60,7 @@ func (c *Cluster) Lock(ctx context.Context, name string) (*Lock, context.Context
 	// Renewals go on quietly while a server restarts, and never queue behind a rewrite.
 	own := &api{client: c.api.client, limiter: rate.NewLimiter(rate.Inf, 0), retryFor: c.api.retryFor, waiting: func(error) {}}
 	l := &Lock{Holder: fmt.Sprintf("%s/%d/%s", host, os.Getpid(), rand.Text()), api: own, name: name}
+	l.Describe("")
 	if err := l.take(ctx, host, c.note); err != nil {
 		return nil, nil, err
 	}
@@ -130,7 +143,7 @@ func (l *Lock) read(ctx context.Context) (*coordinationv1.Lease, error) {
 // write makes this process the holder, unless the Lease has changed since it was read.
 func (l *Lock) write(ctx context.Context, read *coordinationv1.Lease) error {
 	body, err := json.Marshal(coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{Name: l.name, ResourceVersion: read.ResourceVersion},
+		ObjectMeta: metav1.ObjectMeta{Name: l.name, ResourceVersion: read.ResourceVersion, Annotations: map[string]string{progressAnnotation: *l.progress.Load()}},
 		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &l.Holder, RenewTime: new(metav1.NowMicro())},
 	})
 	if err != nil {

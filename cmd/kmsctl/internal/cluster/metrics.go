@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
@@ -23,6 +24,7 @@ const (
 	configMetric    = "apiserver_encryption_config_controller_last_config_info"
 	reloadsMetric   = "apiserver_encryption_config_controller_automatic_reloads_total"
 	reloadMetric    = "apiserver_encryption_config_controller_automatic_reload_last_timestamp_seconds"
+	manifestsMetric = "apiserver_manifest_admission_config_controller_last_config_info"
 
 	toStorage   = "to_storage"
 	fromStorage = "from_storage"
@@ -44,6 +46,8 @@ type metrics struct {
 	reloaded   float64 // when it last reloaded its configuration, or 0
 	reloads    int
 	etcdSize   int64
+	// mutatesFromFiles says that it loads mutating webhooks or policies from files, which no API lists.
+	mutatesFromFiles bool
 
 	// These are by the name of a KMS v2 provider.
 	reported map[string]keyIDUse // the plugin's latest answer
@@ -98,7 +102,7 @@ func (m metrics) risen(earlier metrics, direction, resource string, n int) []Pro
 }
 
 func (m *metrics) read(r io.Reader) error {
-	families, err := parseMetrics(r, append([]string{startMetric, transformMetric, requestMetric, statusMetric, keyUseMetric, configMetric, reloadsMetric, reloadMetric}, sizeMetrics...))
+	families, err := parseMetrics(r, append([]string{startMetric, transformMetric, requestMetric, statusMetric, keyUseMetric, configMetric, reloadsMetric, reloadMetric, manifestsMetric}, sizeMetrics...))
 	if err != nil {
 		return err
 	}
@@ -122,6 +126,8 @@ func (m *metrics) read(r io.Reader) error {
 				m.reloads = int(value)
 			case name == reloadMetric && label["status"] == "success":
 				m.reloaded = value
+			case name == manifestsMetric && !strings.HasPrefix(label["plugin"], "Validating"):
+				m.mutatesFromFiles = true
 			case name == statusMetric:
 				keepLatest(m.reported)
 				lastPoll = max(lastPoll, value)

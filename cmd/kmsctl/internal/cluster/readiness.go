@@ -30,9 +30,14 @@ func (c *client) readiness(ctx context.Context) readiness {
 	return r
 }
 
+// cacheChecks wait for a server's caches. The second is there from Kubernetes 1.36.
+var cacheChecks = []string{"informer-sync", "poststarthook/storage-readiness"}
+
 // cachesOnly reports whether the server lacks nothing but its caches. One object
 // that it cannot decrypt keeps it so for good, while it serves all the others.
-func (r readiness) cachesOnly() bool { return slices.Equal(r.failed, []string{"informer-sync"}) }
+func (r readiness) cachesOnly() bool {
+	return len(r.failed) > 0 && !slices.ContainsFunc(r.failed, func(check string) bool { return !slices.Contains(cacheChecks, check) })
+}
 
 // serving reports whether an error from the server is its real answer, rather
 // than a sign that it is starting or stopping.

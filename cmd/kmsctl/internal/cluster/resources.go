@@ -96,7 +96,7 @@ func (c *catalog) everywhere(ctx context.Context) ([]Resource, error) {
 	var all []Resource
 	for _, g := range c.groups {
 		found, err := c.in(ctx, g.Name)
-		if _, down := refused(err, http.StatusServiceUnavailable); down && !errors.Is(err, errUnavailable) {
+		if _, down := refused(err, http.StatusServiceUnavailable); down {
 			c.warn(fmt.Sprintf("skipped the API group %s, which does not answer; that is harmless if another server stores its objects", g.Name))
 		} else if err != nil {
 			return nil, err

@@ -71,7 +71,8 @@ func (a *api) call(ctx context.Context, r request) error {
 				failingSince = sent
 			}
 			if time.Since(failingSince) >= a.patience() {
-				return fmt.Errorf("%w after %s: %w", errUnavailable, a.patience(), err)
+				// The cause is only quoted, so that no caller takes it for an answer and asks again.
+				return fmt.Errorf("%w after %s: %s", errUnavailable, a.patience(), err.Error())
 			}
 			a.waiting(err)
 		}

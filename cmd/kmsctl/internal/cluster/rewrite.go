@@ -92,14 +92,8 @@ func (r *run) begin(ctx context.Context) error {
 	if r.gated() && !s.counted {
 		r.warn("the cluster does not say how many API servers it has, so one behind a load balancer may be missed; name each with --servers")
 	}
-	if r.DryRun {
-		r.result.Unproven = s.unknowns(r.want, nil)
-	}
-	for _, unknown := range r.result.Unproven {
-		r.warn(unknown + "; the real run will find out")
-	}
 	if r.guarded() {
-		r.mutators = findMutators(ctx, r.catalog)
+		r.mutators = findMutators(ctx, r.catalog, s)
 	}
 	return r.checkRoom(ctx)
 }
@@ -171,7 +165,10 @@ func (r *run) watch(ctx context.Context, earlier *Survey) error {
 // finish looks at the servers again, since any may have changed during the run.
 func (r *run) finish(ctx context.Context) error {
 	before := r.result.Survey
-	if r.DryRun || len(before.Servers) == 0 {
+	if r.DryRun {
+		return r.finishDryRun()
+	}
+	if len(before.Servers) == 0 {
 		return nil
 	}
 	var after *Survey
@@ -190,15 +187,28 @@ func (r *run) finish(ctx context.Context) error {
 	if after.movedSince(before) {
 		r.warn("a key id changed during the run, so objects rewritten early may be under the earlier one; run this again")
 	}
-	// A resource with no object needs no proof, unless there was nothing else.
+	if unknowns := r.unproven(); err == nil && len(unknowns) > 0 {
+		return UnmetError(unknowns)
+	}
+	return err
+}
+
+// finishDryRun fails unless the servers' counters alone prove what is wanted.
+func (r *run) finishDryRun() error {
+	if r.result.Unproven = r.unproven(); len(r.result.Unproven) > 0 {
+		return fmt.Errorf("%w. A dry run writes nothing, so it cannot find out; the real run does, before it rewrites", UnmetError(r.result.Unproven))
+	}
+	return nil
+}
+
+// unproven says of which servers the last survey does not prove what they write
+// with. A resource with no object needs no proof, unless there was nothing else.
+func (r *run) unproven() []string {
 	var empty []string
 	for _, t := range r.result.Resources {
 		if t.Objects == 0 && Total(r.result.Resources).Objects > 0 {
 			empty = append(empty, t.Resource)
 		}
 	}
-	if unknowns := after.unknowns(r.want, empty); err == nil && len(unknowns) > 0 {
-		return UnmetError(unknowns)
-	}
-	return err
+	return r.result.Survey.unknowns(r.want, empty)
 }

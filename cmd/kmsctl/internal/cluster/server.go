@@ -86,7 +86,7 @@ func (s *Server) Unready() string {
 	case s.readiness.hidden:
 		return s.Address + " does not show this user whether it is ready; allow get on /readyz"
 	case s.readiness.cachesOnly():
-		return s.Address + " is not ready, since it cannot fill its caches; if that lasts, it cannot decrypt some object, which 'kmsctl doctor' on its node will name"
+		return s.Address + " is not ready, since it cannot fill its caches; if that lasts, it cannot decrypt some object, which 'kmsctl doctor' on its node will name. " + unsafeDeletion
 	case len(s.FailedChecks) > 0:
 		return fmt.Sprintf("%s is not ready: it fails the checks %s of /readyz", s.Address, FirstFew(s.FailedChecks))
 	}

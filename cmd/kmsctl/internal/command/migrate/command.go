@@ -42,8 +42,8 @@ encrypted, KMS v1 to v2, key to key, format to format.
 It first learns what each API server writes with, from its counters or from an
 empty throw-away object, ` + cluster.ProbeName + `. Where neither tells,
 --require-key-id sends one object through that server, and stops if it was
-stored wrongly. A dry run has only the counters: it passes a server that has the
-key id and has not shown what it writes with, and says so.
+stored wrongly. A dry run has only the counters, so with --require-key-id it
+fails on a server that has not yet shown what it writes with.
 
 Each object gets a patch that changes nothing. kube-apiserver stores it again
 only if it is stale, so the command is safe to interrupt and to run again.

@@ -76,8 +76,8 @@ func TestDryRunGoesByCounters(t *testing.T) {
 	f := newFakeAPI(t, 2)
 	f.first = ""
 	r := f.report(requireA, "--dry-run")
-	wantTotal(t, r, true, cluster.Tally{Objects: 2, Checked: 2})
-	wantWarning(t, r, "is idle")
+	wantTotal(t, r, false, cluster.Tally{Objects: 2, Checked: 2})
+	must.Contain(t, r.Error, "is idle", "A dry run writes nothing")
 	must.Contain(t, fmt.Sprint(r.Unproven), f.URL)
 	must.Contain(t, f.run(t.Context(), requireA, "--dry-run").stdout, "NOT PROVEN that 1 of them")
 
@@ -89,7 +89,7 @@ func TestDryRunGoesByCounters(t *testing.T) {
 		f.first = kmsPrefix
 		f.documents["/metrics"] += reloadMetric + `{status="success"} 2000` + "\n"
 	})
-	wantTotal(t, f.report(requireA, "--dry-run"), true, cluster.Tally{Objects: 2, Checked: 2})
+	wantTotal(t, f.report(requireA, "--dry-run"), false, cluster.Tally{Objects: 2, Checked: 2})
 	f.change(func() {
 		if f.probes > 0 {
 			t.Error("a dry run wrote")
@@ -101,17 +101,21 @@ func TestDryRunGoesByCounters(t *testing.T) {
 // Where resources are counted together, the counters cannot prove a provider, but can rule it out.
 func TestDryRunOnAnOlderRelease(t *testing.T) {
 	t.Parallel()
-	for first, passes := range map[string]bool{kmsPrefix: true, "k8s:enc:aescbc:v1:": false, "k8s:enc:kms:v1:old:": false} {
+	const ruledOut = "has never written with a KMS v2 provider"
+	for first, why := range map[string]string{kmsPrefix: "not proven", "k8s:enc:aescbc:v1:": ruledOut, "k8s:enc:kms:v1:old:": ruledOut} {
 		f := newFakeAPI(t, 1)
 		f.first, f.unlabelled = first, true
 		f.change(f.encrypt)
 		f.documents["/metrics"] += `apiserver_request_total{code="201",resource="secrets"} 1` + "\n"
-		if r := f.report(requireA, "--dry-run"); r.Complete != passes || passes && len(r.Unproven) != 1 {
-			t.Errorf("%s: got %+v", first, r)
-		} else if !passes {
-			must.Contain(t, r.Error, "has never written with a KMS v2 provider")
-		}
+		must.Contain(t, f.report(requireA, "--dry-run").Error, why)
 	}
+}
+
+func TestDryRunPassesOnProof(t *testing.T) {
+	t.Parallel()
+	f := newFakeAPI(t, 1)
+	f.change(f.encrypt)
+	wantTotal(t, f.report(requireA, "--dry-run"), true, cluster.Tally{Objects: 1, Checked: 1})
 }
 
 func TestAServerThatHasStoppedIsMissed(t *testing.T) {

@@ -74,6 +74,26 @@ func TestGivesUp(t *testing.T) {
 	}
 }
 
+// A server that is not ready names an unreadable object too, and a smaller page would not help.
+func TestRetryForIsWaitedOnce(t *testing.T) {
+	t.Parallel()
+	f := newFakeAPI(t, 3)
+	f.unreadable = []string{"s001"}
+	delete(f.documents, "/readyz")
+	limits := map[string]bool{}
+	f.intercept = func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path == "/api/v1/secrets" {
+			limits[r.FormValue("limit")] = true
+		}
+		if r.URL.Path == "/readyz" {
+			http.Error(w, "[-]etcd failed", http.StatusInternalServerError)
+		}
+		return r.URL.Path == "/readyz"
+	}
+	must.Contain(t, f.report("--retry-for=200ms").Error, "unavailable after 200ms", "s001")
+	f.change(func() { must.Equal(t, "page sizes tried", len(limits), 1) })
+}
+
 func TestRetryAfter(t *testing.T) {
 	t.Parallel()
 	f := newFakeAPI(t, 20)
@@ -146,7 +166,7 @@ func TestInterruptAndRunAgain(t *testing.T) {
 		}
 		return false
 	}
-	got := f.run(ctx, "--concurrency=1", "--page-size=7")
+	got := f.run(ctx, "--concurrency=1", "--page-size=7", "--servers", f.URL)
 	if !isFailure(got.err) {
 		t.Fatalf("got %v, want a failure", got.err)
 	}

@@ -92,7 +92,7 @@ func TestLostAnswer(t *testing.T) {
 		}
 		return false
 	}
-	wantTotal(t, f.report(), true, cluster.Tally{Objects: 1, Concurrent: 1})
+	wantTotal(t, f.report("--servers", f.URL), true, cluster.Tally{Objects: 1, Concurrent: 1})
 	f.wantStale(0)
 }
 
@@ -165,7 +165,7 @@ func TestAdmissionChanges(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := mutating(t, c[0], c[1])
-			r := f.report()
+			r := f.report("--servers", f.URL)
 			wantTotal(t, r, false, cluster.Tally{Objects: 3, Rewritten: 1, Failed: 2})
 			must.Contain(t, fmt.Sprint(r.Failures), "admission would change its value", "--allow-admission-changes")
 			f.wantStale(2)
@@ -173,9 +173,26 @@ func TestAdmissionChanges(t *testing.T) {
 			wantTotal(t, f.report("--allow-admission-changes"), true, cluster.Tally{Objects: 3, Rewritten: 2, Unchanged: 1})
 		})
 	}
+	for name, arrange := range map[string]func(*fakeAPI) []string{
+		"from a file": func(f *fakeAPI) []string {
+			f.documents["/metrics"] += `apiserver_manifest_admission_config_controller_last_config_info{plugin="MutatingAdmissionPolicy"} 1` + "\n"
+			return []string{"--servers", f.URL}
+		},
+		"a server is unread": func(f *fakeAPI) []string {
+			delete(f.documents, "/metrics")
+			return []string{"--servers", f.URL}
+		},
+		"there may be more servers": func(*fakeAPI) []string { return nil },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := mutating(t, "mutatingwebhookconfigurations", "{}")
+			wantTotal(t, f.report(arrange(f)...), false, cluster.Tally{Objects: 3, Rewritten: 1, Failed: 2})
+			f.wantStale(2)
+		})
+	}
 	t.Run("hidden", func(t *testing.T) {
 		f := mutating(t, "mutatingwebhookconfigurations", "{}")
-		r := f.report("--concurrency=1")
+		r := f.report("--concurrency=1", "--servers", f.URL)
 		wantTotal(t, r, false, cluster.Tally{Objects: 3, Rewritten: 1, Failed: 2})
 		must.Contain(t, fmt.Sprint(r.Failures), "s000 rewritten, but the API server changed its value", "s001 left alone")
 		f.wantStale(1)
