@@ -103,7 +103,7 @@ func (c *checker) validate(config *deployment.EncryptionConfig) {
 		message := "kube-apiserver does not start with this configuration: " + refusal.Cause
 		switch {
 		case strings.HasSuffix(refusal.Field, ".endpoint"): // reported with the socket that it should name
-		case config.FilledLater(refusal.At.Text()):
+		case config.FilledLater(refusal.At.Text()), refusal.At.Text() == plan.Placeholder:
 			c.Notef("%s: not checked: %s, which is filled in later", refusal.At.Pos(), refusal.Field)
 		case refusal.In(c.Kubernetes):
 			c.Add(finding.ConfigRefused, finding.Error, refusal.At.Pos(), message, refusal.Fix)

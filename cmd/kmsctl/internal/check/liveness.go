@@ -24,6 +24,16 @@ func (c *checker) liveness() {
 			when+"a failing plugin fails kube-apiserver's liveness probe, so in a KMS outage the kubelet restarts it and its cached keys are lost", fix)
 	}
 	old, ignoring := c.before(releases.LivezIgnoresKMS), releases.LivezIgnoresKMS.Short()
+	judge := func(at yamlfile.Node) {
+		probe, err := url.Parse(at.Text())
+		if err != nil || probe.Path != "/healthz" && probe.Path != "/readyz" && (probe.Path != "/livez" || !old) {
+			return
+		}
+		excluded := probe.Query()["exclude"]
+		if slices.ContainsFunc(checks, func(check string) bool { return !slices.Contains(excluded, check) }) {
+			warn(at, "", "set path: "+plan.Excluding(at.Text(), checks))
+		}
+	}
 	switch c.Installer {
 	case deployment.Kops:
 		if kops := cmp.Or(c.kops, c.Kubernetes); old || !kops.IsZero() && kops.Before(releases.KopsLivez) {
@@ -35,16 +45,9 @@ func (c *checker) liveness() {
 			warn(c.Spec.Get("kubernetesVersion").Or(c.Spec.Get("version")), "before Kubernetes "+ignoring+", unless a patch excludes the KMS checks, ",
 				"upgrade, or from Kubernetes "+releases.KubeadmPatches.Short()+" add the kubeadm patch that 'kmsctl generate' writes")
 		}
+		judge(c.LivenessPatch)
 	case deployment.Direct:
-		at := c.APIServer.Container.Get("livenessProbe", "httpGet", "path")
-		probe, err := url.Parse(at.Text())
-		if err != nil || probe.Path != "/healthz" && probe.Path != "/readyz" && (probe.Path != "/livez" || !old) {
-			return
-		}
-		excluded := probe.Query()["exclude"]
-		if slices.ContainsFunc(checks, func(check string) bool { return !slices.Contains(excluded, check) }) {
-			warn(at, "", "set path: "+plan.Excluding(at.Text(), checks))
-		}
+		judge(c.APIServer.Container.Get("livenessProbe", "httpGet", "path"))
 	}
 }
 

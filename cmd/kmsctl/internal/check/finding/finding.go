@@ -200,8 +200,8 @@ func (r *Report) Count(severity Severity) int {
 
 var urlPassword = regexp.MustCompile(`(://)[^/@\s]+@`)
 
-// redacted returns a copy that is safe to print.
-func (r *Report) redacted() Report {
+// Redacted returns a copy that is safe to print.
+func (r *Report) Redacted() Report {
 	var pairs []string
 	for _, secret := range r.secrets {
 		pairs = append(pairs, secret, "[redacted]")

@@ -11,7 +11,7 @@ import (
 
 // Print writes the report. It returns a terminal.FailedError if the report has errors.
 func (r *Report) Print(w io.Writer, format terminal.Format) error {
-	safe := r.redacted()
+	safe := r.Redacted()
 	err := format.Print(w, safe, func() string { return safe.text(w) })
 	if err == nil && r.Count(Error) > 0 {
 		return terminal.FailedError{}

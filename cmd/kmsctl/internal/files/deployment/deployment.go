@@ -32,6 +32,8 @@ type Node struct {
 	Patched bool
 	// LivenessPatched is set when kubeadm gets the patch that keeps KMS out of kube-apiserver's probes.
 	LivenessPatched bool
+	// LivenessPatch is the probe's path in that patch, if the document holds it.
+	LivenessPatch yamlfile.Node
 	// SchemaUnknown is set when the document's apiVersion or kind is wrong.
 	SchemaUnknown bool
 

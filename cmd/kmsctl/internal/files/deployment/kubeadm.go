@@ -125,6 +125,11 @@ func (l *loader) finishKubeadm(node *Node) parts {
 			continue
 		}
 		l.readEmbedded(node, file, content, data, node.Source, &embedded)
+		if path.Base(file.Path) == releases.LivenessPatchFile {
+			if patch, _ := content.ParseEmbedded(data); len(patch) > 0 {
+				node.LivenessPatch = patch[0].Get("spec", "containers").Item(0).Get("livenessProbe", "httpGet", "path")
+			}
+		}
 	}
 	return embedded
 }

@@ -59,17 +59,22 @@ func (l *loader) newPlugin(process *Process, source Source) *Plugin {
 			p.AllSockets = false
 			continue
 		}
-		socket := Socket{Pos: p.FlagPos("listen", key.Socket), Key: key, Path: key.Socket}
-		if !socket.Abstract() {
-			socket.Path = path.Join("/", key.Socket)
-			if !path.IsAbs(key.Socket) {
-				socket.Path = path.Join("/", p.Container.Get("workingDir").Text(), key.Socket)
-			}
-			socket.Place, socket.Mount, socket.Mounted = p.Mounts.Resolve(socket.Path)
-		}
-		p.Sockets = append(p.Sockets, socket)
+		p.Sockets = append(p.Sockets, p.SocketAt(key))
 	}
 	return p
+}
+
+// SocketAt follows a key's socket through the plugin's mounts.
+func (p *Plugin) SocketAt(key config.Key) Socket {
+	socket := Socket{Pos: p.FlagPos("listen", key.Socket), Key: key, Path: key.Socket}
+	if !socket.Abstract() {
+		socket.Path = path.Join("/", key.Socket)
+		if !path.IsAbs(key.Socket) {
+			socket.Path = path.Join("/", p.Container.Get("workingDir").Text(), key.Socket)
+		}
+		socket.Place, socket.Mount, socket.Mounted = p.Mounts.Resolve(socket.Path)
+	}
+	return socket
 }
 
 // FilledLater reports whether a flag's value is only filled in on the node.

@@ -134,6 +134,7 @@ func (p *Pod) user(container yamlfile.Node) User {
 		Group:  cmp.Or(p.Security(container, "runAsGroup").Text(), rootID),
 		Groups: context.Get("supplementalGroups").Texts(),
 	}
+	user.GroupAssumed = !user.IsRoot() && !p.Security(container, "runAsGroup").Exists()
 	if group := context.Get("fsGroup"); group.Exists() {
 		user.Groups = append(user.Groups, group.Text())
 	}

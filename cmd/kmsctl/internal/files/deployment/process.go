@@ -43,6 +43,8 @@ type User struct {
 	Name   string
 	Group  string
 	Groups []string
+	// GroupAssumed is set where a pod names a user and no group, which its image then chooses.
+	GroupAssumed bool
 	// Overrides and Chowns are set while it holds CAP_DAC_OVERRIDE and CAP_CHOWN.
 	Overrides, Chowns bool
 }
