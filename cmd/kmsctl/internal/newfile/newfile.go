@@ -1,4 +1,5 @@
-// Package newfile creates a file whole or not at all. Only Replace overwrites one.
+// Package newfile creates a file whole or not at all. Only Replace and
+// ReplaceDurably overwrite one.
 package newfile
 
 import (

@@ -2,6 +2,7 @@ package newfile
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -106,4 +107,27 @@ func TestAFailedReplaceLeavesNoDraft(t *testing.T) {
 	if left := must.Get(os.ReadDir(dir)); err == nil || len(left) != 1 {
 		t.Errorf("got %v, and the folder holds %v", err, left)
 	}
+}
+
+func TestReplaceDurablyKeepsTheModeAndSurvivesAFailure(t *testing.T) {
+	dir := t.TempDir()
+	path := filepath.Join(dir, "file")
+	want := func(content string) {
+		t.Helper()
+		data, _ := os.ReadFile(path)
+		entries, _ := os.ReadDir(dir)
+		if mode := (Access{}).Of(path).Mode; string(data) != content || mode != 0o640 || len(entries) != 1 {
+			t.Errorf("got %q with mode %v among %v, want %q alone", data, mode, entries, content)
+		}
+	}
+	for i, content := range []string{"first", "second"} {
+		if err := ReplaceDurably(path, "", Access{0o640 + fs.FileMode(i), -1, -1}, Bytes([]byte(content))); err != nil {
+			t.Fatal(err)
+		}
+		want(content)
+	}
+	if err := ReplaceDurably(path, "", Access{}, func(io.Writer) error { return io.ErrShortWrite }); !errors.Is(err, io.ErrShortWrite) {
+		t.Errorf("got %v, want the error of the write", err)
+	}
+	want("second")
 }

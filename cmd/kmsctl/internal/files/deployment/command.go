@@ -55,15 +55,17 @@ func (p *Process) runs(image string, sought recogniser) bool {
 	found, ok := unwrap(command{argv: argv, env: p.Env}, sought, 0)
 	if ok {
 		p.Program, p.Argv, p.Env, p.Wrapper = found.program, found.argv, found.env, found.wrapper
+		p.InScript = found.inScript
 	}
 	return ok
 }
 
 type command struct {
-	program string
-	argv    []Word
-	env     map[string]string
-	wrapper string
+	program  string
+	argv     []Word
+	env      map[string]string
+	wrapper  string
+	inScript bool
 }
 
 func (c command) with(name, value string) command {
@@ -89,6 +91,7 @@ func unwrap(c command, sought recogniser, depth int) (command, bool) {
 	}
 	for len(args) > 0 && (strings.HasPrefix(args[0].Text, "-") || args[0].Text == "pipefail" || assigning.MatchString(args[0].Text)) {
 		if slices.Contains(shells, name) && dashC.MatchString(args[0].Text) && len(args) > 1 {
+			c.inScript = true
 			return unwrapScript(c, args[1], args[2:], sought, depth)
 		}
 		if assigning.MatchString(args[0].Text) && len(c.env) < maxVariables {

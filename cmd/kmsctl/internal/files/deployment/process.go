@@ -21,6 +21,8 @@ type Process struct {
 
 	Program string // its path, or the image's name for an entrypoint
 	Wrapper string // the shell or launcher that starts it, if any
+	// InScript says that its command line is part of a shell script.
+	InScript bool
 }
 
 // Word is one argument.

@@ -32,6 +32,19 @@ func (u *Unit) last(name string) (Word, bool) {
 	return values[len(values)-1], true
 }
 
+// Settings returns the values of each setting as they are written, with drop-ins
+// applied. A setting that was emptied has none.
+func (u *Unit) Settings() map[string][]string {
+	settings := map[string][]string{}
+	for name, values := range u.settings {
+		settings[name] = nil
+		for _, value := range values {
+			settings[name] = append(settings[name], value.Text)
+		}
+	}
+	return settings
+}
+
 // EnvironmentFiles returns the paths of the files that its variables come from.
 func (u *Unit) EnvironmentFiles() []string {
 	var files []string

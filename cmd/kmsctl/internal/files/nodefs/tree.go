@@ -80,6 +80,9 @@ func (t Tree) Load(manifests string, options deployment.Options, report *finding
 	for _, name := range t.Names(manifests) {
 		in := t.input(path.Join(manifests, name))
 		in.Static = true
+		if strings.HasPrefix(name, RehearsalPrefix) {
+			continue
+		}
 		if !strings.HasPrefix(name, ".") || strings.HasSuffix(name, ".yaml") {
 			inputs = append(inputs, in)
 		}
