@@ -18,7 +18,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 )
 
 // renewalTime is how long before its end a certificate draws a warning.
@@ -111,7 +111,7 @@ func judgeExpiry(certificate *x509.Certificate, what string, at yamlfile.Pos, re
 
 // handshake returns the member's certificate whenever it showed one.
 func handshake(ctx context.Context, endpoint *url.URL, settings *tls.Config) (*x509.Certificate, error) {
-	ctx, cancel := context.WithTimeout(ctx, providers.CallTime)
+	ctx, cancel := context.WithTimeout(ctx, opener.CallTime)
 	defer cancel()
 	dialer := tls.Dialer{Config: settings}
 	conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(endpoint.Hostname(), cmp.Or(endpoint.Port(), "2379")))

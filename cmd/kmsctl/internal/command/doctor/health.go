@@ -12,7 +12,7 @@ import (
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 )
 
@@ -49,7 +49,7 @@ func (t tree) healthTest(node *deployment.Node, p *deployment.Plugin) test {
 				report.Add(finding.Health, finding.Error, at, url+" is not found, so another program may have the port", "give the plugin a free --health-port, or end the program that 'ss -ltnp' shows on it")
 				return
 			case code != http.StatusOK:
-				report.Add(finding.Health, finding.Error, at, fmt.Sprintf("%s answers %d: %s", url, code, providers.Brief(body)), restartPlugin)
+				report.Add(finding.Health, finding.Error, at, fmt.Sprintf("%s answers %d: %s", url, code, opener.Brief(body)), restartPlugin)
 				return
 			}
 		}
@@ -92,7 +92,7 @@ func findHealth(ctx context.Context, addresses []string) (address, metrics strin
 // get asks that address alone: through no proxy, and following no redirect.
 func get(ctx context.Context, url string) (code int, body string, err error) {
 	const mostBytes = 4 << 20
-	ctx, cancel := context.WithTimeout(ctx, providers.CallTime+time.Second)
+	ctx, cancel := context.WithTimeout(ctx, opener.CallTime+time.Second)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {

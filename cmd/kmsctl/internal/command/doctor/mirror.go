@@ -16,7 +16,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 )
 
 // cluster is the API that --kubeconfig names. It is nil without the flag.
@@ -60,7 +60,7 @@ var controlPlaneLabels = []string{
 
 func (c *cluster) mirrors(ctx context.Context, pods []*deployment.Pod, report *finding.Report) {
 	fail := func(what string, err error) {
-		report.Add(finding.MirrorPod, finding.Error, yamlfile.Pos{}, "cannot "+what+": "+providers.Brief(err.Error()),
+		report.Add(finding.MirrorPod, finding.Error, yamlfile.Pos{}, "cannot "+what+": "+opener.Brief(err.Error()),
 			"start the API server, or give a --kubeconfig whose user may list nodes and get pods")
 	}
 	var nodes []string

@@ -13,9 +13,8 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/unwrap"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 )
@@ -98,7 +97,7 @@ func testRestart(ctx context.Context, settings config.Config, job awsJob) *findi
 		who = "with the flags that doctor was given"
 	}
 	key := settings.Keys[max(slices.IndexFunc(settings.Keys, func(k config.Key) bool { return k.Socket == job.Socket }), 0)]
-	plugin, err := providers.Cold(settings, key)
+	plugin, err := opener.Cold(settings, key)
 	if err != nil {
 		report.Add(finding.StoredData, finding.Error, job.Pos, "the plugin would not start "+who+": "+err.Error(), "correct that flag")
 		return report
@@ -107,23 +106,23 @@ func testRestart(ctx context.Context, settings config.Config, job awsJob) *findi
 
 	var (
 		mu       sync.Mutex
-		failures []providers.Unreadable
+		failures []opener.Unreadable
 		calls    errgroup.Group
 	)
-	calls.SetLimit(unwrap.Concurrency)
+	calls.SetLimit(opener.Concurrency)
 	for _, wrapped := range job.Wrapped {
 		calls.Go(func() error {
 			v := stored.Value{Provider: wrapped.Provider, Name: wrapped.Name, KeyID: wrapped.KeyID, Ciphertext: wrapped.Ciphertext}
 			if _, err := plugin.Decrypt(ctx, v); err != nil {
 				mu.Lock()
 				defer mu.Unlock()
-				failures = append(failures, providers.Unreadable{Failure: *providers.ExplainPlugin(v, err)})
+				failures = append(failures, opener.Unreadable{Failure: *opener.ExplainPlugin(v, err)})
 			}
 			return nil
 		})
 	}
 	_ = calls.Wait() // none fails
-	for _, g := range providers.Groups(failures) {
+	for _, g := range opener.Groups(failures) {
 		report.Add(finding.StoredData, finding.Error, job.Pos, fmt.Sprintf("once the plugin restarts %s, it will not open %s that it opens now: %s",
 			who, terminal.Plural(len(g.Keys), "wrapped key"), g.Detail()), g.Cure)
 	}

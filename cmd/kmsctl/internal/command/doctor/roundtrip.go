@@ -19,7 +19,7 @@ import (
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 )
 
 var errChanged = errors.New("what Decrypt returned is not what was encrypted")
@@ -45,14 +45,14 @@ func (s socket) roundTrip(ctx context.Context, version string, report *finding.R
 	}
 	var slowest time.Duration
 	timed := func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-		ctx, cancel := context.WithTimeout(ctx, providers.CallTime)
+		ctx, cancel := context.WithTimeout(ctx, opener.CallTime)
 		defer cancel()
 		began := time.Now()
 		err := invoke(ctx, method, req, reply, conn, opts...)
 		slowest = max(slowest, time.Since(began))
 		return err
 	}
-	conn, err := providers.Connect(s.real, grpc.WithUnaryInterceptor(timed))
+	conn, err := opener.Connect(s.real, grpc.WithUnaryInterceptor(timed))
 	var detail string
 	if err == nil {
 		defer conn.Close()
@@ -66,7 +66,7 @@ func (s socket) roundTrip(ctx context.Context, version string, report *finding.R
 
 	what := fmt.Sprintf("a KMS %s round trip through %s", version, s.path)
 	if err != nil {
-		cause, fix := providers.Brief(status.Convert(err).Message()), cmp.Or(cures[status.Code(err)], restartPlugin)
+		cause, fix := opener.Brief(status.Convert(err).Message()), cmp.Or(cures[status.Code(err)], restartPlugin)
 		matters := true
 		switch status.Code(err) {
 		case codes.Unimplemented:
@@ -133,5 +133,5 @@ func roundTripV2(ctx context.Context, plugin kmsv2.KeyManagementServiceClient, s
 	if err == nil && !bytes.Equal(opened.GetPlaintext(), seed) {
 		return "", errChanged
 	}
-	return ", with key id " + providers.Brief(state.GetKeyId()), err
+	return ", with key id " + opener.Brief(state.GetKeyId()), err
 }

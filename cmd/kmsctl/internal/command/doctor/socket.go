@@ -15,7 +15,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 )
 
 // socket is one that the plugin listens on, that kube-apiserver dials, or both.
@@ -79,7 +79,7 @@ func (t tree) sockets(node *deployment.Node) []socket {
 func (s socket) listening(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	conn, err := providers.DialSocket(ctx, s.real)
+	conn, err := opener.DialSocket(ctx, s.real)
 	return err == nil && conn.Close() == nil
 }
 
@@ -96,7 +96,7 @@ func (t tree) socketTest(node *deployment.Node, s socket) test {
 				return
 			}
 		}
-		conn, err := providers.DialSocket(ctx, s.real)
+		conn, err := opener.DialSocket(ctx, s.real)
 		switch {
 		case errors.Is(err, fs.ErrPermission):
 			fail("is closed to the user who runs doctor", "run doctor as root")

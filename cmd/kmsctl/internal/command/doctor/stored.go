@@ -14,7 +14,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
@@ -25,7 +25,7 @@ const sampleSize = 200
 // storedTest answers whether this node will read everything in etcd after a restart.
 type storedTest struct {
 	store  *locate.Store
-	reader *providers.Reader
+	reader *opener.Reader
 	at     yamlfile.Pos         // of the EncryptionConfiguration
 	opened map[string]*recorder // by the socket's path here
 	restarts
@@ -47,8 +47,8 @@ func newStoredTest(ctx context.Context, where locate.Flags, report *finding.Repo
 		t.unknown(report, err)
 		return nil
 	}
-	t.reader, err = where.Reader(t.store.Prefix, func(path string) (providers.Plugin, error) {
-		plugin, err := providers.Socket(path)
+	t.reader, err = where.Reader(t.store.Prefix, func(path string) (opener.Plugin, error) {
+		plugin, err := opener.Socket(path)
 		if t.opened[path] == nil {
 			t.opened[path] = &recorder{keys: map[string]wrappedKey{}}
 		}
@@ -81,7 +81,7 @@ func (t *storedTest) run(ctx context.Context, report *finding.Report) {
 	case err != nil:
 		t.unknown(report, err)
 	}
-	for _, g := range providers.Groups(survey.Unreadable) {
+	for _, g := range opener.Groups(survey.Unreadable) {
 		report.Add(finding.StoredData, finding.Error, t.at, fmt.Sprintf("after a restart kube-apiserver will not read %s (%s): %s",
 			terminal.Plural(len(g.Keys), "object"), examples(g.Keys), g.Detail()), g.Cure)
 	}
@@ -112,7 +112,7 @@ func examples(keys []string) string {
 }
 
 // survey takes as long as etcd's size needs, but gives up once nothing moves.
-func (t *storedTest) survey(ctx context.Context) (providers.Survey, error) {
+func (t *storedTest) survey(ctx context.Context) (opener.Survey, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	idle := time.AfterFunc(testTime, func() { cancel(errors.New("etcd did not answer in time")) })
@@ -143,7 +143,7 @@ type recorder struct {
 }
 
 type recordingPlugin struct {
-	providers.Plugin
+	opener.Plugin
 	opened *recorder
 }
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/census"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/unwrap"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
@@ -25,7 +25,7 @@ type options struct {
 	where   locate.Flags
 	output  terminal.Format
 	offline bool
-	kms     unwrap.Options
+	kms     opener.KMSOptions
 
 	// What is to be proven, as the flags give it.
 	encrypted, key, unused []string
@@ -116,7 +116,7 @@ func parseKeys(flag string, values []string) ([]keyname.Name, error) {
 }
 
 func (o *options) run(ctx context.Context, claims claims, stderr io.Writer) (*report, error) {
-	kms, err := unwrap.NewKMS(o.kms)
+	kms, err := opener.NewKMS(o.kms)
 	if err != nil {
 		return nil, err
 	}

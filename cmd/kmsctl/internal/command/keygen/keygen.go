@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/newfile"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/unwrap"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/recovery"
 )
@@ -83,7 +83,7 @@ func tryPair(identityFile, recipientsFile string) error {
 	if err != nil {
 		return err
 	}
-	identities, err := unwrap.LoadIdentities([]string{identityFile})
+	identities, err := opener.LoadIdentities([]string{identityFile})
 	if err != nil {
 		return err
 	}

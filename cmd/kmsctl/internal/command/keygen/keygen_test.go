@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/unwrap"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/recovery"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/cli"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
@@ -25,7 +25,7 @@ func TestPairWorks(t *testing.T) {
 		}
 		recipients, err := recovery.Load("recovery-recipients.txt")
 		must.Do(t, err)
-		identities, err := unwrap.LoadIdentities([]string{"recovery-identity.txt"})
+		identities, err := opener.LoadIdentities([]string{"recovery-identity.txt"})
 		must.Do(t, err)
 		annotations, _ := recipients.Annotations([]byte("seed"))
 		if seed, err := identities.DataKey(annotations[recovery.Annotation]); string(seed) != "seed" {

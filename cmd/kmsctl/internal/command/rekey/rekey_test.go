@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/rewrap"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/unwrap"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/cli"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
@@ -177,7 +177,7 @@ func TestIdentityAloneAndOneEncryptForEachSeed(t *testing.T) {
 	v := stored.Parse(values(t, out)["/registry/secrets/a/s7"])
 	f.wantOpens("/registry/secrets/a/s7", v, nil)
 	for identity, opens := range map[string]bool{f.identity: false, newIdentity: true} {
-		if _, err := must.Get(unwrap.LoadIdentities([]string{identity})).DataKey(v.RecoveryCopy); (err == nil) != opens {
+		if _, err := must.Get(opener.LoadIdentities([]string{identity})).DataKey(v.RecoveryCopy); (err == nil) != opens {
 			t.Errorf("the copy should open: %t; got %v", opens, err)
 		}
 	}

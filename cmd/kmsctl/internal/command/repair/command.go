@@ -12,7 +12,7 @@ import (
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/usertext"
 )
@@ -100,7 +100,7 @@ func (o *options) run(ctx context.Context, warnings io.Writer) (*report, error) 
 		return nil, err
 	}
 	defer store.Close()
-	reader, err := o.where.Reader(store.Prefix, providers.Socket)
+	reader, err := o.where.Reader(store.Prefix, opener.Socket)
 	if err != nil {
 		return nil, err
 	}

@@ -9,13 +9,13 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/object"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 )
 
 // job is one run.
 type job struct {
 	store      *locate.Store
-	reader     *providers.Reader
+	reader     *opener.Reader
 	backup     *etcd.Snapshot // nil without --from-snapshot
 	deletions  []string
 	quarantine string // empty if nothing is to be changed
@@ -23,7 +23,7 @@ type job struct {
 
 // run returns a report, an error, or both if the error ended the changes.
 func (j *job) run(ctx context.Context) (*report, error) {
-	r := &report{Unreadable: []providers.Unreadable{}, Changes: []change{}, Refusals: []string{}}
+	r := &report{Unreadable: []opener.Unreadable{}, Changes: []change{}, Refusals: []string{}}
 	for _, server := range j.store.Servers {
 		members, err := server.Compare(ctx)
 		if err != nil {
@@ -67,11 +67,11 @@ func (j *job) mend(ctx context.Context, r *report) error {
 			return err
 		}
 	}
-	if slices.ContainsFunc(r.Unreadable, func(o providers.Unreadable) bool { return o.Cause != providers.Damaged }) {
+	if slices.ContainsFunc(r.Unreadable, func(o opener.Unreadable) bool { return o.Cause != opener.Damaged }) {
 		r.refuse("some objects fail for a cause that is not damage; apply their cure first")
 	}
 	for _, key := range j.deletions {
-		if !slices.ContainsFunc(r.Unreadable, func(o providers.Unreadable) bool { return o.Key == key }) {
+		if !slices.ContainsFunc(r.Unreadable, func(o opener.Unreadable) bool { return o.Key == key }) {
 			r.refuse("--delete %s: no unreadable object has that etcd key; delete an object that reads with kubectl", key)
 		}
 	}
@@ -79,7 +79,7 @@ func (j *job) mend(ctx context.Context, r *report) error {
 		return nil
 	}
 
-	var left []providers.Unreadable
+	var left []opener.Unreadable
 	var failure error
 	for _, o := range r.Unreadable {
 		var made *change
@@ -121,12 +121,12 @@ func (j *job) isForeignBackup(ctx context.Context) (foreign bool, err error) {
 
 // consultBackup finds the damage that looks like something else: the backup
 // holds nearly the same bytes, and those open.
-func (j *job) consultBackup(ctx context.Context, objects []providers.Unreadable) error {
+func (j *job) consultBackup(ctx context.Context, objects []opener.Unreadable) error {
 	for i, o := range objects {
-		if o.Cause == providers.Damaged {
+		if o.Cause == opener.Damaged {
 			continue
 		}
-		if o.Cause == providers.Outage {
+		if o.Cause == opener.Outage {
 			return nil
 		}
 		_, live, err := j.find(ctx, o)
@@ -137,16 +137,16 @@ func (j *job) consultBackup(ctx context.Context, objects []providers.Unreadable)
 		if err != nil {
 			return err
 		}
-		if !providers.IsDamagedCopy(live.Value, saved.Value) || j.reader.Check(ctx, saved) != nil {
+		if !opener.IsDamagedCopy(live.Value, saved.Value) || j.reader.Check(ctx, saved) != nil {
 			return nil // one such object forbids every change, so the rest need no look
 		}
-		objects[i].Failure = *providers.Damage("a few of its bytes differ from the backup's, which open")
+		objects[i].Failure = *opener.Damage("a few of its bytes differ from the backup's, which open")
 	}
 	return nil
 }
 
 // find returns an object as the survey saw it, and the etcd that holds it.
-func (j *job) find(ctx context.Context, o providers.Unreadable) (*etcd.Server, etcd.Record, error) {
+func (j *job) find(ctx context.Context, o opener.Unreadable) (*etcd.Server, etcd.Record, error) {
 	for _, server := range j.store.Servers {
 		if record, err := server.Get(ctx, o.Key); err != nil || record.ModRevision == o.ModRevision {
 			return server, record, err
@@ -156,7 +156,7 @@ func (j *job) find(ctx context.Context, o providers.Unreadable) (*etcd.Server, e
 }
 
 // mendObject returns no change if it leaves o as it is; o's cure then says why.
-func (j *job) mendObject(ctx context.Context, o *providers.Unreadable) (*change, error) {
+func (j *job) mendObject(ctx context.Context, o *opener.Unreadable) (*change, error) {
 	deleting := slices.Contains(j.deletions, o.Key)
 	if !deleting && j.backup == nil {
 		return nil, nil

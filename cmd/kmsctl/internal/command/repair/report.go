@@ -6,19 +6,19 @@ import (
 	"strings"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
 // report is the output. docs/format.md promises its JSON.
 type report struct {
-	OK         bool                   `json:"ok"`
-	Members    etcd.Members           `json:"members"`
-	Objects    int                    `json:"objects"`
-	Encrypted  int                    `json:"encrypted"`
-	Unreadable []providers.Unreadable `json:"unreadable"` // after the changes
-	Changes    []change               `json:"changes"`
-	Refusals   []string               `json:"refusals"` // why nothing was, or may be, changed
+	OK         bool                `json:"ok"`
+	Members    etcd.Members        `json:"members"`
+	Objects    int                 `json:"objects"`
+	Encrypted  int                 `json:"encrypted"`
+	Unreadable []opener.Unreadable `json:"unreadable"` // after the changes
+	Changes    []change            `json:"changes"`
+	Refusals   []string            `json:"refusals"` // why nothing was, or may be, changed
 }
 
 type action string
@@ -69,7 +69,7 @@ func (r *report) text(w io.Writer) string {
 		}
 		line("  ", "The old bytes are in %s", c.Quarantine)
 	}
-	for _, g := range providers.Groups(r.Unreadable) {
+	for _, g := range opener.Groups(r.Unreadable) {
 		line(terminal.Red.Paint(w, string(g.Cause)+": "), "%s", terminal.Plural(len(g.Keys), "object"))
 		list(g.Keys)
 		line("  cause: ", "%s", g.Detail())

@@ -18,7 +18,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/setup"
@@ -208,16 +208,16 @@ func (h Host) TryKey(ctx context.Context, request Request) (*Sample, error) {
 
 // OpenSample implements Evidence. It uses KMS v1, which every plugin serves.
 func (h Host) OpenSample(ctx context.Context, r Request) error {
-	plugin, err := providers.Socket(h.socketPath(r.stage().Plugin.Socket))
+	plugin, err := opener.Socket(h.socketPath(r.stage().Plugin.Socket))
 	if err != nil {
 		return err
 	}
 	defer plugin.Close()
-	ctx, cancel := context.WithTimeout(ctx, providers.CallTime)
+	ctx, cancel := context.WithTimeout(ctx, opener.CallTime)
 	defer cancel()
 	plaintext, err := plugin.Decrypt(ctx, stored.Value{Provider: stored.KMSv1, Ciphertext: r.Sample.Ciphertext})
 	if err != nil {
-		return errors.New(providers.Brief(err.Error()))
+		return errors.New(opener.Brief(err.Error()))
 	}
 	if !bytes.Equal(plaintext, r.Sample.Plaintext) {
 		return errors.New("it gives back other bytes")

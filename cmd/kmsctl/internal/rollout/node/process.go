@@ -15,7 +15,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 )
 
 // installed reads what the node's manifests and units run.
@@ -119,7 +119,7 @@ func (h Host) socketPath(socket string) string {
 
 // Plugin implements Machine.
 func (h Host) Plugin(ctx context.Context, socket string, mustWork bool) (Process, string, error) {
-	ctx, cancel := context.WithTimeout(ctx, providers.CallTime)
+	ctx, cancel := context.WithTimeout(ctx, opener.CallTime)
 	defer cancel()
 	pid, err := listener(ctx, h.socketPath(socket))
 	if err != nil {
@@ -129,7 +129,7 @@ func (h Host) Plugin(ctx context.Context, socket string, mustWork bool) (Process
 	if err != nil {
 		return p, "", fmt.Errorf("its process cannot be seen from here: %w", err)
 	}
-	conn, err := providers.Connect(h.socketPath(socket))
+	conn, err := opener.Connect(h.socketPath(socket))
 	if err != nil {
 		return p, "", err
 	}
@@ -141,7 +141,7 @@ func (h Host) Plugin(ctx context.Context, socket string, mustWork bool) (Process
 	}
 	// Old builds of the upstream plugin serve only KMS v1.
 	if err != nil && status.Code(err) != codes.Unimplemented {
-		return p, "", errors.New(providers.Brief(status.Convert(err).Message()))
+		return p, "", errors.New(opener.Brief(status.Convert(err).Message()))
 	}
 	return p, answer.GetKeyId(), nil
 }

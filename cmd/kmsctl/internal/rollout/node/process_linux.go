@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 )
 
 // tick is the unit of a process's start time, on every architecture.
@@ -25,7 +25,7 @@ func startTime(ticksSinceBoot uint64) (time.Time, error) {
 
 // listener returns the id of the process that listens on a socket.
 func listener(ctx context.Context, socket string) (int, error) {
-	conn, err := providers.DialSocket(ctx, socket)
+	conn, err := opener.DialSocket(ctx, socket)
 	if err != nil {
 		return 0, err
 	}

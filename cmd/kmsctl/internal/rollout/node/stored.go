@@ -21,9 +21,8 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/object"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/unwrap"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
@@ -50,7 +49,7 @@ func (h Host) etcdFlags(r Request) *locate.Flags {
 // Examine implements Evidence. On a node the objects are opened through its present
 // configuration, so a tally shows whether they need more of it than the stage keeps.
 func (h Host) Examine(ctx context.Context, r Request) (Stored, error) {
-	connect, sample := providers.Socket, readSample
+	connect, sample := opener.Socket, readSample
 	var cold *rehearsal
 	rehearsed := false
 	if r.Action == Prove {
@@ -61,12 +60,12 @@ func (h Host) Examine(ctx context.Context, r Request) (Stored, error) {
 		if cold, err = h.rehearse(r.stage()); err != nil {
 			return Stored{}, err
 		}
-		connect = func(socket string) (providers.Plugin, error) {
+		connect = func(socket string) (opener.Plugin, error) {
 			if key, ours := h.keyOn(cold, socket); ours {
 				rehearsed = true
-				return providers.Cold(cold.settings, key)
+				return opener.Cold(cold.settings, key)
 			}
-			return providers.Socket(socket)
+			return opener.Socket(socket)
 		}
 	}
 	flags := h.etcdFlags(r)
@@ -208,7 +207,7 @@ func misfit(r Request, rule plan.Rule, v stored.Value) string {
 	return ""
 }
 
-func (t *tally) verdict(unreadable []providers.Unreadable) Stored {
+func (t *tally) verdict(unreadable []opener.Unreadable) Stored {
 	s := Stored{Objects: t.objects, Stale: len(t.misfits) > 0}
 	some := func(keys []string) string {
 		return fmt.Sprintf("%s, such as %.300s,", terminal.Plural(len(keys), "object"), keys[0])
@@ -216,13 +215,13 @@ func (t *tally) verdict(unreadable []providers.Unreadable) Stored {
 	for _, reason := range slices.Sorted(maps.Keys(t.misfits)) {
 		s.Obstacles = append(s.Obstacles, some(t.misfits[reason])+" still stored "+reason)
 	}
-	unreadable = slices.DeleteFunc(unreadable, func(u providers.Unreadable) bool {
+	unreadable = slices.DeleteFunc(unreadable, func(u opener.Unreadable) bool {
 		// The plan may have been made from a configuration that lacks one of the cluster's rules.
 		key, _ := t.Prefix.Split(u.Key)
 		_, known := object.ResourceOf(key.Resource)
-		return t.ruleOf(u.Key, nil) == nil && (!known || u.Cause != providers.UnknownProvider)
+		return t.ruleOf(u.Key, nil) == nil && (!known || u.Cause != opener.UnknownProvider)
 	})
-	for _, group := range providers.Groups(unreadable) {
+	for _, group := range opener.Groups(unreadable) {
 		s.Obstacles = append(s.Obstacles, fmt.Sprintf("%s would not open: %s; %s", some(group.Keys), group.Detail(), group.Cure))
 	}
 	s.Obstacles = s.Obstacles[:min(len(s.Obstacles), maxObstacles)]
@@ -264,7 +263,7 @@ func retired(ctx context.Context, store *locate.Store, settings config.Config, a
 }
 
 // kmsLike returns a way to ask KMS as a daemon with these settings does.
-func kmsLike(settings config.Config) (*unwrap.KMS, error) {
+func kmsLike(settings config.Config) (*opener.KMS, error) {
 	args := []string{
 		"--region=" + settings.Region, "--kms-endpoint=" + settings.Endpoint, "--profile=" + settings.Profile,
 		"--role-arn=" + settings.RoleARN, "--role-external-id=" + settings.RoleExternalID, "--source-arn=" + settings.SourceARN,
@@ -280,11 +279,11 @@ func kmsLike(settings config.Config) (*unwrap.KMS, error) {
 	for _, pairs := range settings.PreviousContexts {
 		args = append(args, "--previous-encryption-context="+config.FormatContext(pairs))
 	}
-	var options unwrap.Options
+	var options opener.KMSOptions
 	var flags pflag.FlagSet
 	options.AddFlags(&flags)
 	if err := flags.Parse(args); err != nil {
 		return nil, err
 	}
-	return unwrap.NewKMS(options)
+	return opener.NewKMS(options)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 )
@@ -59,14 +59,14 @@ func tallyOf(stage plan.Stage) *tally {
 func TestAnEncryptedResourceThatHasNoRuleStopsAStage(t *testing.T) {
 	for _, c := range []struct {
 		key   string
-		cause providers.Cause
+		cause opener.Cause
 		want  int
 	}{
-		{"/registry/configmaps/a/b", providers.UnknownProvider, 1},
-		{"/registry/configmaps/a/b", providers.Damaged, 0},
-		{"/registry/tenant/secrets/a/b", providers.UnknownProvider, 0},
+		{"/registry/configmaps/a/b", opener.UnknownProvider, 1},
+		{"/registry/configmaps/a/b", opener.Damaged, 0},
+		{"/registry/tenant/secrets/a/b", opener.UnknownProvider, 0},
 	} {
-		found := tallyOf(plan.Stage{}).verdict([]providers.Unreadable{{Key: c.key, Failure: providers.Failure{Cause: c.cause}}})
+		found := tallyOf(plan.Stage{}).verdict([]opener.Unreadable{{Key: c.key, Failure: opener.Failure{Cause: c.cause}}})
 		if len(found.Obstacles) != c.want {
 			t.Errorf("%+v: got %q", c, found.Obstacles)
 		}

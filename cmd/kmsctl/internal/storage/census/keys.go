@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/unwrap"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
@@ -69,7 +69,7 @@ func (u *keyUse) add(resource, etcdKey string, v stored.Value) {
 // AskKMS learns the keys that the stored bytes do not name, which otherwise
 // fail every proof about keys. Where a value names no region either, it asks in
 // that of the first ARN among keys.
-func (c *Census) AskKMS(ctx context.Context, kms *unwrap.KMS, keys []keyname.Name, progress io.Writer) error {
+func (c *Census) AskKMS(ctx context.Context, kms *opener.KMS, keys []keyname.Name, progress io.Writer) error {
 	u, region := c.keys, regionOf(keys)
 	if len(u.pending) == 0 {
 		return nil
@@ -82,7 +82,7 @@ func (c *Census) AskKMS(ctx context.Context, kms *unwrap.KMS, keys []keyname.Nam
 		failures int
 		calls    errgroup.Group
 	)
-	calls.SetLimit(unwrap.Concurrency)
+	calls.SetLimit(opener.Concurrency)
 	for _, q := range slices.Collect(maps.Keys(u.pending)) {
 		mu.Lock()
 		enough := failures >= maxFailures

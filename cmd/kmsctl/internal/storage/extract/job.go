@@ -11,8 +11,8 @@ import (
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/object"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/unwrap"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
@@ -25,7 +25,7 @@ type Source interface {
 type Job struct {
 	Prefix    stored.Prefix
 	Selection Filter
-	Keys      *unwrap.Keys
+	Keys      *opener.Keys
 	Folder    *Folder // nil under --verify
 }
 
@@ -35,7 +35,7 @@ func (j *Job) Run(ctx context.Context, source Source) (*Report, error) {
 		r       = newReport()
 		mu      sync.Mutex
 		workers errgroup.Group
-		records = make(chan etcd.Record, unwrap.Concurrency)
+		records = make(chan etcd.Record, opener.Concurrency)
 	)
 	task := terminal.Begin(ctx, "decrypting", j.Selection.matches)
 	defer task.End()
@@ -67,7 +67,7 @@ func (j *Job) Run(ctx context.Context, source Source) (*Report, error) {
 	return r, err
 }
 
-func (j *Job) recoverObject(ctx context.Context, key stored.Key, record etcd.Record) (unwrap.Route, error) {
+func (j *Job) recoverObject(ctx context.Context, key stored.Key, record etcd.Record) (opener.Route, error) {
 	path, err := pathOf(key)
 	if err != nil {
 		return 0, err

@@ -4,15 +4,15 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/unwrap"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 )
 
 // A Report is the result of a Job. docs/format.md promises its JSON.
 type Report struct {
-	Total     int             `json:"total"`
-	Recovered int             `json:"recovered"`
-	Resources []coverage      `json:"resources"`
-	Failures  unwrap.Failures `json:"failures"`
+	Total     int                 `json:"total"`
+	Recovered int                 `json:"recovered"`
+	Resources []coverage          `json:"resources"`
+	Failures  opener.UnopenedList `json:"failures"`
 	// NoProof says why the report proves nothing, though no object may have failed.
 	NoProof string `json:"noProof,omitempty"`
 }
@@ -26,9 +26,9 @@ type coverage struct {
 	Failed       int    `json:"failed"`
 }
 
-func newReport() *Report { return &Report{Failures: unwrap.Failures{}} }
+func newReport() *Report { return &Report{Failures: opener.UnopenedList{}} }
 
-func (r *Report) add(etcdKey, resource string, via unwrap.Route, err error) {
+func (r *Report) add(etcdKey, resource string, via opener.Route, err error) {
 	i, found := slices.BinarySearchFunc(r.Resources, resource, func(c coverage, name string) int { return cmp.Compare(c.Resource, name) })
 	if !found {
 		r.Resources = slices.Insert(r.Resources, i, coverage{Resource: resource})
@@ -36,12 +36,12 @@ func (r *Report) add(etcdKey, resource string, via unwrap.Route, err error) {
 	switch c := &r.Resources[i]; {
 	case err != nil:
 		c.Failed++
-		r.Failures = append(r.Failures, unwrap.Failure{Key: etcdKey, Reason: err.Error()})
-	case via == unwrap.ViaRecoveryCopy:
+		r.Failures = append(r.Failures, opener.Unopened{Key: etcdKey, Reason: err.Error()})
+	case via == opener.ViaRecoveryCopy:
 		c.RecoveryCopy++
-	case via == unwrap.ViaKMS:
+	case via == opener.ViaKMS:
 		c.KMS++
-	case via == unwrap.ViaLocalKey:
+	case via == opener.ViaLocalKey:
 		c.LocalKey++
 	default:
 		c.Plaintext++

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 )
 
@@ -84,11 +84,11 @@ func TestOldReleasesLeaveWildcardsAndCustomResourcesInPlaintext(t *testing.T) {
 			manifest:     pod(version, "--encryption-provider-config=/k/config"),
 			"srv/config": "kind: EncryptionConfiguration\nresources: [{resources: [widgets.example.com, '*.'], providers: [{kms: {name: a, endpoint: 'unix:///k/s'}}]}]",
 		})
-		reader := must.Get(f.Reader("/registry/", func(path string) (providers.Plugin, error) {
+		reader := must.Get(f.Reader("/registry/", func(path string) (opener.Plugin, error) {
 			if path != f.Root+"/srv/s" {
 				t.Errorf("the socket is %s", path)
 			}
-			return providers.Socket(path)
+			return opener.Socket(path)
 		}))
 		var unreadable []string
 		for _, key := range []string{"example.com/widgets/w", "pods/a/p"} {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/object"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/unwrap"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/recovery"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/fault"
@@ -22,7 +22,7 @@ import (
 type Job struct {
 	Input  *etcd.Revisions
 	Prefix stored.Prefix
-	Keys   *unwrap.Keys
+	Keys   *opener.Keys
 	Target *Target
 	// OpenLocal asks that values under local keys open too. They never change.
 	OpenLocal bool

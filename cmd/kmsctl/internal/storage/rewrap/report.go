@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/unwrap"
 )
 
 // Report is the result of a Job. docs/format.md promises its JSON.
@@ -18,8 +18,8 @@ type Report struct {
 	Rekeyed int     `json:"rekeyed"`
 	Groups  []Count `json:"groups"`
 	// Failures are the live objects that do not open.
-	Failures         unwrap.Failures `json:"failures"`
-	DroppedRevisions []Dropped       `json:"droppedRevisions"`
+	Failures         opener.UnopenedList `json:"failures"`
+	DroppedRevisions []Dropped           `json:"droppedRevisions"`
 	// NoProof says why the input, and so the output, may lack objects.
 	NoProof string `json:"noProof,omitempty"`
 }
@@ -44,7 +44,7 @@ type Dropped struct {
 }
 
 func newReport(keyID string, counts map[Group]int, omitted etcd.Omitted) *Report {
-	r := &Report{KeyID: keyID, Groups: []Count{}, Failures: unwrap.Failures{}, DroppedRevisions: []Dropped{}}
+	r := &Report{KeyID: keyID, Groups: []Count{}, Failures: opener.UnopenedList{}, DroppedRevisions: []Dropped{}}
 	for group, n := range counts {
 		r.Groups = append(r.Groups, Count{group, n})
 		if group.Provider.IsKMS() {
@@ -55,7 +55,7 @@ func newReport(keyID string, counts map[Group]int, omitted etcd.Omitted) *Report
 		return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Provider, b.Provider), cmp.Compare(a.ProviderName, b.ProviderName))
 	})
 	for key, reason := range omitted.Live {
-		r.Failures = append(r.Failures, unwrap.Failure{Key: key, Reason: reason})
+		r.Failures = append(r.Failures, opener.Unopened{Key: key, Reason: reason})
 	}
 	r.Failures.Sort()
 	for _, reason := range slices.Sorted(maps.Keys(omitted.Old)) {

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/unwrap"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/awskms"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
@@ -30,8 +30,8 @@ type Target struct {
 	newCopies   bool // there are new recovery recipients
 
 	// Objects share KMS v2 seeds, and never KMS v1 data keys.
-	wrapped unwrap.Cache[keyring.Sealed]
-	opened  unwrap.Cache[keyring.Opened]
+	wrapped opener.Cache[keyring.Sealed]
+	opened  opener.Cache[keyring.Opened]
 }
 
 // NewTarget proves by one round trip that the new key encrypts and decrypts.
@@ -40,7 +40,7 @@ func NewTarget(ctx context.Context, aws awskms.Options, ring keyring.Options, li
 	if err != nil {
 		return nil, err
 	}
-	t := &Target{client: client, format: ring.Format, newCopies: ring.Recovery != nil, limiter: limiter, wrapped: unwrap.NewCache[keyring.Sealed](), opened: unwrap.NewCache[keyring.Opened]()}
+	t := &Target{client: client, format: ring.Format, newCopies: ring.Recovery != nil, limiter: limiter, wrapped: opener.NewCache[keyring.Sealed](), opened: opener.NewCache[keyring.Opened]()}
 	if err := t.start(ctx, ring); err != nil {
 		t.Close()
 		return nil, explain(err)

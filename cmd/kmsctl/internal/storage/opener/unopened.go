@@ -1,4 +1,4 @@
-package unwrap
+package opener
 
 import (
 	"cmp"
@@ -8,22 +8,22 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
-// Failure is an object that could not be read.
-type Failure struct {
+// Unopened is an object that could not be read.
+type Unopened struct {
 	Key    string `json:"key"`
 	Reason string `json:"reason"`
 }
 
-// Failures is a list of them.
-type Failures []Failure
+// UnopenedList is a list of them.
+type UnopenedList []Unopened
 
 // Sort brings the failures with one reason together.
-func (fs Failures) Sort() {
-	slices.SortFunc(fs, func(a, b Failure) int { return cmp.Or(cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Key, b.Key)) })
+func (fs UnopenedList) Sort() {
+	slices.SortFunc(fs, func(a, b Unopened) int { return cmp.Or(cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Key, b.Key)) })
 }
 
 // Text lists sorted failures under each reason, which follows label.
-func (fs Failures) Text(label string) string {
+func (fs UnopenedList) Text(label string) string {
 	var b strings.Builder
 	for i, f := range fs {
 		if i == 0 || f.Reason != fs[i-1].Reason {

@@ -1,4 +1,4 @@
-package unwrap
+package opener
 
 import (
 	"context"
@@ -16,7 +16,7 @@ import (
 
 // KeyOptions say where the keys of stored values come from.
 type KeyOptions struct {
-	kms               Options
+	kms               KMSOptions
 	identities        []string
 	useKMS            bool
 	encryptionConfigs []string

@@ -1,10 +1,9 @@
-package unwrap
+package opener
 
 import (
 	"context"
 	"fmt"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 )
 
@@ -18,15 +17,15 @@ type localKey struct {
 // loadLocalKeys reads the keys of every rule in an EncryptionConfiguration. Its
 // errors never quote a secret.
 func loadLocalKeys(path string) (keys []localKey, err error) {
-	rules, err := providers.LoadRules(path)
+	rules, err := LoadRules(path)
 	if err != nil {
 		return nil, err
 	}
 	for _, rule := range rules {
 		for _, entry := range rule.Providers {
-			provider, listed := providers.LocalKeys(entry)
+			provider, listed := LocalKeys(entry)
 			for _, k := range listed {
-				secret, err := providers.LocalSecret(provider, k)
+				secret, err := LocalSecret(provider, k)
 				if err != nil {
 					return nil, fmt.Errorf("%s: %w; copy the file from a control-plane node", path, err)
 				}

@@ -1,4 +1,4 @@
-package unwrap
+package opener
 
 import (
 	"errors"
@@ -15,8 +15,8 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/awskms"
 )
 
-// Options say how to ask KMS.
-type Options struct {
+// KMSOptions say how to ask KMS.
+type KMSOptions struct {
 	aws      awskms.Options
 	contexts []string
 	qps      int
@@ -25,7 +25,7 @@ type Options struct {
 }
 
 // AddFlags binds o to flags, named as the daemon's are.
-func (o *Options) AddFlags(flags *pflag.FlagSet) {
+func (o *KMSOptions) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.aws.Region, "region", "", "AWS `region` of KMS (default: that of the key's ARN, then the AWS configuration)")
 	flags.StringVar(&o.aws.Endpoint, "kms-endpoint", "", "base `URL` of KMS")
 	flags.StringVar(&o.aws.Profile, "profile", "", "`name` of the AWS profile")
@@ -38,7 +38,7 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&o.qps, "kms-qps", 500, "most KMS calls a second, since the cluster shares the quota")
 }
 
-func (o *Options) check() error {
+func (o *KMSOptions) check() error {
 	if o.qps < 1 {
 		return errors.New("--kms-qps must be at least 1")
 	}
@@ -51,11 +51,11 @@ func (o *Options) check() error {
 	return nil
 }
 
-func (o *Options) newLimiter() *rate.Limiter { return rate.NewLimiter(rate.Limit(o.qps), 1+o.qps/50) }
+func (o *KMSOptions) newLimiter() *rate.Limiter { return rate.NewLimiter(rate.Limit(o.qps), 1+o.qps/50) }
 
 // earlier returns the previous keys, and every context to try: the current,
 // the previous, then none, for what was written before the cluster had one.
-func (o *Options) earlier() (keys []keyname.Name, contexts []map[string]string, err error) {
+func (o *KMSOptions) earlier() (keys []keyname.Name, contexts []map[string]string, err error) {
 	// The daemon's parser wants a key, which plays no part here.
 	args := []string{"--key=alias/unused"}
 	for _, key := range o.previousKeys {

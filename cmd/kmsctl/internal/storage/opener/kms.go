@@ -1,4 +1,4 @@
-package unwrap
+package opener
 
 import (
 	"cmp"
@@ -43,7 +43,7 @@ type region struct {
 }
 
 // NewKMS checks the options. Nothing touches the network until the first call.
-func NewKMS(o Options) (*KMS, error) {
+func NewKMS(o KMSOptions) (*KMS, error) {
 	if err := o.check(); err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package unwrap
+package opener
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package providers
+package opener
 
 import (
 	"cmp"

@@ -14,13 +14,13 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/object"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 )
 
 // Reader returns what opens objects as this node's kube-apiserver would. connect
-// gets the path of each socket; providers.Socket is the usual choice.
-func (f *Flags) Reader(prefix stored.Prefix, connect func(path string) (providers.Plugin, error)) (*providers.Reader, error) {
+// gets the path of each socket; opener.Socket is the usual choice.
+func (f *Flags) Reader(prefix stored.Prefix, connect func(path string) (opener.Plugin, error)) (*opener.Reader, error) {
 	server, err := f.apiServer()
 	if err != nil && f.EncryptionConfig == "" {
 		return nil, fmt.Errorf("%w; run this as root on a control-plane node, or give --encryption-config FILE", err)
@@ -29,7 +29,7 @@ func (f *Flags) Reader(prefix stored.Prefix, connect func(path string) (provider
 	if err != nil {
 		return nil, err
 	}
-	return providers.New(rules, prefix, func(endpoint string) (providers.Plugin, error) {
+	return opener.New(rules, prefix, func(endpoint string) (opener.Plugin, error) {
 		path, err := encconfig.SocketOf(endpoint)
 		if err != nil {
 			return nil, fmt.Errorf("its endpoint %w", err)
@@ -61,7 +61,7 @@ func (f *Flags) rules(server *deployment.APIServer) ([]apiserverv1.ResourceConfi
 			return nil, err
 		}
 	}
-	rules, err := providers.LoadRules(file)
+	rules, err := opener.LoadRules(file)
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, fmt.Errorf("%w; run this as root", err)
 	} else if err != nil {

@@ -1,4 +1,4 @@
-package unwrap
+package opener
 
 import (
 	"strings"
@@ -14,7 +14,7 @@ import (
 func TestAnOutageIsWaitedForOnce(t *testing.T) {
 	emulator := storagetest.StartKMS(t)
 	emulator.Inject(kmsemu.Fault{Region: "eu-west-1", Hang: true})
-	kms, err := NewKMS(Options{qps: 100})
+	kms, err := NewKMS(KMSOptions{qps: 100})
 	must.Do(t, err)
 	defer kms.Close()
 	ask := func(blob, region string) error {
@@ -36,7 +36,7 @@ func TestAnOutageIsWaitedForOnce(t *testing.T) {
 func TestOneUnavailableKeyIsNoOutageOfItsRegion(t *testing.T) {
 	emulator := storagetest.StartKMS(t)
 	mend := emulator.Inject(kmsemu.Fault{Code: "KeyUnavailableException"})
-	kms, err := NewKMS(Options{qps: 100})
+	kms, err := NewKMS(KMSOptions{qps: 100})
 	must.Do(t, err)
 	defer kms.Close()
 	// A busy machine may need longer to get KMS's answer at all.

@@ -1,6 +1,4 @@
-// Package unwrap opens the data keys of stored values, through KMS or through
-// their recovery copies, and with them the values.
-package unwrap
+package opener
 
 import (
 	"sync"

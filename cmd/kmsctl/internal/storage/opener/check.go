@@ -1,7 +1,7 @@
-// Package providers opens stored values as a kube-apiserver that has just
+// Package opener opens stored values as a kube-apiserver that has just
 // started would: through the providers of an EncryptionConfiguration, with
 // nothing in its caches. It says why a value does not open.
-package providers
+package opener
 
 import (
 	"context"
