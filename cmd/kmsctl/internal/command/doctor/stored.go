@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
@@ -19,13 +18,10 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
-// sampleSize is how many objects of a KMS v1 provider are opened where each costs a KMS call.
-const sampleSize = 200
-
 // storedTest answers whether this node will read everything in etcd after a restart.
 type storedTest struct {
 	store  *locate.Store
-	reader *opener.Reader
+	reader *opener.Opener
 	at     yamlfile.Pos         // of the EncryptionConfiguration
 	opened map[string]*recorder // by the socket's path here
 	restarts
@@ -37,17 +33,12 @@ func newStoredTest(ctx context.Context, where locate.Flags, report *finding.Repo
 	if len(where.Node.Configs) > 0 {
 		t.at = where.Node.Configs[0].Pos()
 	}
-	if server := where.Node.APIServer; server != nil && len(where.Etcd.Endpoints) > 0 {
-		if flag, _ := server.Flag("etcd-servers-overrides"); flag.Text != "" {
-			report.Notef("not checked: what kube-apiserver keeps in the etcd of its --etcd-servers-overrides; leave out --etcd-endpoints to read that too")
-		}
-	}
 	var err error
 	if t.store, err = where.Open(ctx); err != nil {
 		t.unknown(report, err)
 		return nil
 	}
-	t.reader, err = where.Reader(t.store.Prefix, func(path string) (opener.Plugin, error) {
+	t.reader, err = where.Opener(func(path string) (opener.Plugin, error) {
 		plugin, err := opener.Socket(path)
 		if t.opened[path] == nil {
 			t.opened[path] = &recorder{keys: map[string]wrappedKey{}}
@@ -70,8 +61,8 @@ func (t *storedTest) unknown(report *finding.Report, err error) {
 func (t *storedTest) run(ctx context.Context, report *finding.Report) {
 	defer t.store.Close()
 	defer t.reader.Close()
-	survey, err := t.survey(ctx)
-	if err != nil {
+	survey := t.reader.NewSurvey()
+	if err := t.store.Scan(ctx, survey); err != nil {
 		t.unknown(report, err)
 		return
 	}
@@ -95,12 +86,7 @@ func (t *storedTest) run(ctx context.Context, report *finding.Report) {
 	if report.Count(finding.Error) > 0 {
 		return
 	}
-	sample := ""
-	if survey.Skipped > 0 {
-		sample = fmt.Sprintf("; of KMS v1 in the direct format, a sample of %d for each provider was opened, from the oldest write to the newest, and %d were not ('kmsctl repair' opens all)",
-			sampleSize, survey.Skipped)
-	}
-	report.Passf(finding.StoredData, "etcd's %s, %d of them encrypted, open through this node's providers%s", terminal.Plural(survey.Objects, "object"), survey.Encrypted, sample)
+	report.Passf(finding.StoredData, "etcd's %s, %d of them encrypted, open through this node's providers", terminal.Plural(survey.Objects, "object"), survey.Encrypted)
 }
 
 func examples(keys []string) string {
@@ -109,31 +95,6 @@ func examples(keys []string) string {
 		return strings.Join(keys[:most], ", ") + " and more, which 'kmsctl repair' lists"
 	}
 	return strings.Join(keys, ", ")
-}
-
-// survey takes as long as etcd's size needs, but gives up once nothing moves.
-func (t *storedTest) survey(ctx context.Context) (opener.Survey, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	idle := time.AfterFunc(testTime, func() { cancel(errors.New("etcd did not answer in time")) })
-	defer idle.Stop()
-	return t.reader.Sample(ctx, watchedSource{t.store, idle}, sampleSize)
-}
-
-// watchedSource runs a timer for as long as a scan waits for etcd.
-type watchedSource struct {
-	etcd.Source
-	idle *time.Timer
-}
-
-func (s watchedSource) Scan(ctx context.Context, visit func(etcd.Record) error) error {
-	s.idle.Reset(testTime)
-	defer s.idle.Stop()
-	return s.Source.Scan(ctx, func(r etcd.Record) error {
-		s.idle.Stop()
-		defer s.idle.Reset(testTime)
-		return visit(r)
-	})
 }
 
 // recorder holds one wrapped key for each KMS blob that a socket has opened.

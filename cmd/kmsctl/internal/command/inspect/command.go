@@ -45,7 +45,12 @@ it finds etcd by itself.
 The --require flags exit 0 only on proof. Whatever is unknown fails them with exit
 status 1, and so does a file with no checksum or an etcd whose members differ.
 Where the stored bytes do not name the key (KMS v1, an alias), --require-key and
---require-unused ask KMS to decrypt the data key.`,
+--require-unused ask KMS to decrypt the data key.
+
+The stored bytes never name the encryption context. With --encryption-context, KMS
+opens every wrapped key under the prefix, and one that needs another context fails
+each proof. --previous-encryption-context passes only for --require-unused and
+--require-format.`,
 		Example: `  sudo kmsctl inspect --require-encrypted secrets --require-key "$KEY_ARN"
   sudo kmsctl inspect --require-unused "$OLD_KEY_ARN"
   kmsctl inspect --snapshot backup.db.gz --require-format direct
@@ -127,43 +132,57 @@ func (o *options) run(ctx context.Context, claims claims, stderr io.Writer) (*re
 	}
 	defer store.Close()
 
-	keys := slices.Concat(claims.unused, claims.key)
-	c, err := census.Take(ctx, store, len(keys)+len(claims.encrypted) > 0 || claims.format != "")
+	current, previous, err := o.kms.Contexts()
+	if err != nil {
+		return nil, err
+	}
+	inquiry := census.Inquiry{Keys: slices.Concat(claims.unused, claims.key), Outside: len(claims.unused) > 0, Contexts: len(current) > 0}
+	asksKMS := len(inquiry.Keys) > 0 || inquiry.Contexts
+	c, err := census.Take(ctx, store, asksKMS || len(claims.encrypted) > 0 || claims.format != "")
 	if err != nil {
 		return nil, err
 	}
 	r := newReport(store, c)
 	r.OldPlaintext, r.historyErr = c.OldPlaintext(ctx)
-	if len(keys) > 0 {
+	if asksKMS {
 		if !o.offline {
-			if err := c.AskKMS(ctx, kms, keys, stderr); err != nil {
+			if err := c.AskKMS(ctx, kms, inquiry, stderr); err != nil {
 				return nil, err
 			}
 		}
 		r.Keys = c.KeysInUse()
 	}
-	r.Proofs = claims.prove(c)
+	if inquiry.Contexts {
+		r.Contexts = c.ContextsInUse()
+	}
+	r.Proofs = claims.prove(c, current, previous)
 	return r, ctx.Err()
 }
 
-func (cl claims) prove(c *census.Census) []census.Proof {
+// prove judges each claim. One about how objects are encrypted holds only under the
+// current contexts. One about what they do not need also allows the previous ones.
+func (cl claims) prove(c *census.Census, current, previous []map[string]string) []census.Proof {
+	var named []map[string]string
+	if len(current) > 0 {
+		named = slices.Concat(current, previous)
+	}
 	var proofs []census.Proof
 	for _, key := range cl.unused {
-		proofs = append(proofs, c.ProveUnused(key))
+		proofs = append(proofs, c.WithContexts(c.ProveUnused(key), named))
 	}
 	if cl.format != "" {
-		proofs = append(proofs, c.ProveFormat(cl.format))
+		proofs = append(proofs, c.WithContexts(c.ProveFormat(cl.format), named))
 	}
 	resources := cl.encrypted
 	if len(resources) > 0 {
-		proofs = append(proofs, c.ProveEncrypted(resources))
+		proofs = append(proofs, c.WithContexts(c.ProveEncrypted(resources), current))
 	} else {
 		encrypted := c.EncryptedResources()
 		encrypted["secrets"] = true
 		resources = slices.Sorted(maps.Keys(encrypted))
 	}
 	for _, key := range cl.key {
-		proofs = append(proofs, c.ProveKey(key, resources))
+		proofs = append(proofs, c.WithContexts(c.ProveKey(key, resources), current))
 	}
 	return proofs
 }

@@ -17,14 +17,16 @@ import (
 
 // report is the output. docs/format.md promises its JSON.
 type report struct {
-	Groups       []census.Group    `json:"groups"`
-	Source       locate.Kind       `json:"source"`
-	Revision     int64             `json:"revision"`
-	Prefix       stored.Prefix     `json:"prefix"`
-	Outside      census.Outside    `json:"outsidePrefix"`
-	OldPlaintext int               `json:"oldPlaintext,omitempty"`
-	Keys         []census.KeyCount `json:"keysInUse,omitempty"`
-	Proofs       []census.Proof    `json:"proofs,omitempty"`
+	Groups       []census.Group        `json:"groups"`
+	Source       locate.Kind           `json:"source"`
+	Revision     int64                 `json:"revision"`
+	Prefix       stored.Prefix         `json:"prefix"`
+	Outside      census.Outside        `json:"outsidePrefix"`
+	PrefixOnly   bool                  `json:"prefixOnly,omitempty"` // etcd let nothing outside the prefix be read
+	OldPlaintext int                   `json:"oldPlaintext,omitempty"`
+	Keys         []census.KeyCount     `json:"keysInUse,omitempty"`
+	Contexts     []census.ContextCount `json:"contextsInUse,omitempty"`
+	Proofs       []census.Proof        `json:"proofs,omitempty"`
 
 	foundIn    string
 	historyErr error // why OldPlaintext may be too low
@@ -32,6 +34,7 @@ type report struct {
 
 func newReport(store *locate.Store, c *census.Census) *report {
 	r := &report{Groups: c.Groups(), Source: store.Kind, Revision: store.Revision(), Prefix: store.Prefix, Outside: c.Outside, foundIn: store.FoundIn}
+	r.PrefixOnly = !store.ReadAll()
 	// Secrets and encrypted objects come last, nearest the prompt.
 	slices.SortStableFunc(r.Groups, func(a, b census.Group) int { return cmp.Compare(rank(a), rank(b)) })
 	return r
@@ -140,6 +143,9 @@ func (r *report) text(w io.Writer) string {
 		fmt.Fprintf(&b, "%s %s outside %s, left out of this table; see --etcd-prefix.\n",
 			warning, terminal.Plural(r.Outside.Encrypted, "encrypted value"), prefix)
 	}
+	if r.PrefixOnly {
+		fmt.Fprintf(&b, "This client may read nothing outside %s.\n", prefix)
+	}
 	if r.historyErr != nil {
 		fmt.Fprintf(&b, "%s old revisions may hold plaintext: %s.\n", warning, terminal.Printable(r.historyErr.Error()))
 	}
@@ -152,6 +158,12 @@ func (r *report) text(w io.Writer) string {
 	}
 	for _, k := range r.Keys {
 		fmt.Fprintf(&b, "  %s  %s\n", k.Key, terminal.Plural(k.Count, "object"))
+	}
+	if len(r.Contexts) > 0 {
+		fmt.Fprintln(&b, "\nEncryption contexts in use:")
+	}
+	for _, c := range r.Contexts {
+		fmt.Fprintf(&b, "  %s  %s\n", terminal.Printable(cmp.Or(c.Context, "(none)")), terminal.Plural(c.Count, "object"))
 	}
 	for _, p := range r.Proofs {
 		b.WriteString(proofText(w, p))

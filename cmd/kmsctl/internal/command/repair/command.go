@@ -100,14 +100,14 @@ func (o *options) run(ctx context.Context, warnings io.Writer) (*report, error) 
 		return nil, err
 	}
 	defer store.Close()
-	reader, err := o.where.Reader(store.Prefix, opener.Socket)
+	reader, err := o.where.Opener(opener.Socket)
 	if err != nil {
 		return nil, err
 	}
 	defer reader.Close()
 	j := job{store: store, reader: reader, deletions: o.deletions, quarantine: o.quarantine}
 	if o.backup.Path != "" {
-		if j.backup, err = o.backup.Open(ctx); err != nil {
+		if j.backup, err = locate.OpenFiles(ctx, string(store.Prefix), o.backup); err != nil {
 			return nil, err
 		}
 		defer j.backup.Close()

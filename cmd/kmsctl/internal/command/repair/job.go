@@ -10,13 +10,15 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/object"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/scan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 )
 
 // job is one run.
 type job struct {
 	store      *locate.Store
-	reader     *opener.Reader
-	backup     *etcd.Snapshot // nil without --from-snapshot
+	reader     *opener.Opener
+	backup     *locate.Store // nil without --from-snapshot
 	deletions  []string
 	quarantine string // empty if nothing is to be changed
 }
@@ -24,26 +26,20 @@ type job struct {
 // run returns a report, an error, or both if the error ended the changes.
 func (j *job) run(ctx context.Context) (*report, error) {
 	r := &report{Unreadable: []opener.Unreadable{}, Changes: []change{}, Refusals: []string{}}
-	for _, server := range j.store.Servers {
-		members, err := server.Compare(ctx)
-		if err != nil {
-			return nil, err
-		}
-		r.Members = append(r.Members, members...)
-		// What a read gives would depend on which member answers it.
-		if err := members.Difference(); err != nil {
-			r.refuse("%v", err)
-			return r, nil
-		}
+	err := j.store.Vouch(ctx)
+	r.Members, r.NotCovered = j.store.Members, j.store.NotCovered()
+	if errors.Is(err, etcd.ErrMembersDiffer) { // what a read gives would depend on which member answers it
+		r.refuse("%v", err)
+		return r, nil
+	} else if err != nil {
+		return nil, err
 	}
-	for _, m := range r.Members {
-		if m.Error != "" {
-			r.refuse("etcd member %s could not be compared with the others (%s); start it, or remove it from the cluster", m, m.Error)
-		}
+	for _, m := range j.store.Unread {
+		r.refuse("etcd member %s could not be compared with the others (%s); start it or open the route to it, and remove it only if it is gone for good", m, m.Error)
 	}
 
-	survey, err := j.reader.Survey(ctx, j.store)
-	if err != nil {
+	survey := j.reader.NewSurvey()
+	if err := j.store.Scan(ctx, survey); err != nil {
 		return nil, err
 	}
 	r.Objects, r.Encrypted, r.Unreadable = survey.Objects, survey.Encrypted, append(r.Unreadable, survey.Unreadable...)
@@ -97,23 +93,22 @@ func (j *job) mend(ctx context.Context, r *report) error {
 }
 
 // isForeignBackup compares two Namespaces that no cluster can delete, unless they
-// are encrypted. Clusters that were made alike give their first objects the same
-// create revisions, so those do not tell them apart.
+// are encrypted. One that matches is enough, since the other may be damaged.
 func (j *job) isForeignBackup(ctx context.Context) (foreign bool, err error) {
 	for _, name := range []string{"default", "kube-system"} {
-		key := string(j.store.Prefix) + "namespaces/" + name
-		live, liveErr := j.store.Servers[0].Get(ctx, key)
-		saved, _, savedErr := j.backup.Get(key)
-		if err := errors.Join(liveErr, savedErr); err != nil {
+		live, err := j.store.Servers[0].Get(ctx, j.store.Prefix.Join(stored.Key{Resource: "namespaces", Name: name}))
+		if err != nil {
 			return false, err
 		}
-		ours, liveErr := object.Decode(live.Value)
-		theirs, savedErr := object.Decode(saved.Value)
-		if liveErr != nil || savedErr != nil {
+		namespace, err := object.Decode(live.Value)
+		if err != nil {
 			continue
 		}
-		if foreign = ours.UID() != theirs.UID(); !foreign {
-			break
+		switch err := j.backup.Holds(ctx, locate.Witness{Resource: "namespaces", Name: name, UID: namespace.UID()}); {
+		case errors.Is(err, locate.ErrOtherCluster):
+			foreign = true
+		case !errors.Is(err, locate.ErrCannotTell):
+			return false, err
 		}
 	}
 	return foreign, nil
@@ -133,11 +128,11 @@ func (j *job) consultBackup(ctx context.Context, objects []opener.Unreadable) er
 		if err != nil {
 			return err
 		}
-		saved, _, err := j.backup.Get(o.Key)
+		saved, _, err := j.backup.Files[0].Get(o.Key)
 		if err != nil {
 			return err
 		}
-		if !opener.IsDamagedCopy(live.Value, saved.Value) || j.reader.Check(ctx, saved) != nil {
+		if !opener.IsDamagedCopy(live.Value, saved.Value) || j.reader.Check(ctx, scan.Parse(j.store.Prefix, saved)) != nil {
 			return nil // one such object forbids every change, so the rest need no look
 		}
 		objects[i].Failure = *opener.Damage("a few of its bytes differ from the backup's, which open")
@@ -168,7 +163,7 @@ func (j *job) mendObject(ctx context.Context, o *opener.Unreadable) (*change, er
 	made := &change{Key: o.Key, Action: deleted}
 	write := func() error { return server.Delete(ctx, live) }
 	if !deleting {
-		saved, found, err := j.backup.Get(o.Key)
+		saved, found, err := j.backup.Files[0].Get(o.Key)
 		if err != nil {
 			return nil, err
 		}
@@ -196,7 +191,7 @@ func (j *job) unfit(ctx context.Context, live, saved etcd.Record, found bool) st
 	case saved.CreateRevision != live.CreateRevision:
 		return "the backup has another object of that name, with another create revision"
 	}
-	if failure := j.reader.Check(ctx, saved); failure != nil {
+	if failure := j.reader.Check(ctx, scan.Parse(j.store.Prefix, saved)); failure != nil {
 		return "the backup's value does not read either (" + failure.Detail() + ")"
 	}
 	return ""

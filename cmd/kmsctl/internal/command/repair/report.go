@@ -3,6 +3,7 @@ package repair
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
@@ -19,6 +20,7 @@ type report struct {
 	Unreadable []opener.Unreadable `json:"unreadable"` // after the changes
 	Changes    []change            `json:"changes"`
 	Refusals   []string            `json:"refusals"` // why nothing was, or may be, changed
+	NotCovered []string            `json:"notCovered,omitempty"`
 }
 
 type action string
@@ -75,12 +77,19 @@ func (r *report) text(w io.Writer) string {
 		line("  cause: ", "%s", g.Detail())
 		line("  cure:  ", "%s", g.Cure)
 	}
+	if slices.ContainsFunc(r.Unreadable, func(o opener.Unreadable) bool { return o.Cause != opener.Damaged }) {
+		line(terminal.Yellow.Paint(w, "Warning: "), "only the cause %q means that stored bytes are lost. Kubernetes 1.37 lets a deletion with "+
+			"ignoreStoreReadErrorWithClusterBreakingPotential destroy any of these objects, even an intact one; apply the cure instead.", opener.Damaged)
+	}
 	for _, refusal := range r.Refusals {
 		line(terminal.Red.Paint(w, "Nothing was changed: "), "%s.", refusal)
 	}
 	if r.Objects > 0 {
 		line("", "Checked %s, %d of them encrypted, in an etcd of %s: %d unreadable, %d changed.", terminal.Plural(r.Objects, "object"),
 			r.Encrypted, terminal.Plural(len(r.Members), "member"), len(r.Unreadable), len(r.Changes))
+		for _, limit := range r.NotCovered {
+			line("This does not cover ", "%s.", limit)
+		}
 	}
 	return b.String()
 }

@@ -10,8 +10,8 @@ import (
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/census"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/scan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 )
 
@@ -79,7 +79,6 @@ func (o *options) takeCensus(ctx context.Context, c *cluster.Cluster, r *report)
 
 var (
 	errOtherCluster = errors.New("this etcd and the kubeconfig are of different clusters; check --context and --etcd-endpoints")
-	errFound        = errors.New("found")
 )
 
 // sameCluster keeps one cluster's objects from vouching for another's servers.
@@ -87,25 +86,21 @@ var (
 // get that, it looks for the Lease of a server. False means that it cannot tell.
 func sameCluster(ctx context.Context, c *cluster.Cluster, survey *cluster.Survey, store *locate.Store) (bool, error) {
 	served, hidden := c.SystemNamespace(ctx)
-	err := store.Scan(ctx, func(r etcd.Record) error {
-		key, _ := store.Prefix.Split(r.Key)
-		if hidden != nil && key.Resource == "leases" && survey.HoldsLease(key.Name) {
-			return errFound
+	same, other := false, false
+	err := store.Scan(ctx, scan.Func(func(o scan.Object) {
+		switch {
+		case hidden != nil:
+			same = same || o.Place.Resource == "leases" && survey.HoldsLease(o.Place.Name)
+		case o.Place.Resource == "namespaces" && o.Place.Name == served.Name:
+			same = bytes.Contains(o.Value, []byte(served.UID))
+			if stored.IsEncrypted(o.Value) {
+				same = store.Kind != locate.Running || strconv.FormatInt(o.ModRevision, 10) == served.ResourceVersion
+			}
+			other = !same
 		}
-		if hidden != nil || key.Resource != "namespaces" || key.Name != served.Name {
-			return nil
-		}
-		same := bytes.Contains(r.Value, []byte(served.UID))
-		if stored.IsEncrypted(r.Value) {
-			same = store.Kind != locate.Running || strconv.FormatInt(r.ModRevision, 10) == served.ResourceVersion
-		}
-		if !same {
-			return errOtherCluster
-		}
-		return errFound
-	})
-	if errors.Is(err, errFound) {
-		return true, nil
+	}))
+	if other {
+		return false, errOtherCluster
 	}
-	return false, err
+	return same, err
 }

@@ -11,17 +11,17 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	cbor "k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/census"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/object"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/scan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
@@ -32,8 +32,6 @@ import (
 const (
 	// LockName is the Lease in kube-system that a rollout holds.
 	LockName = "kmsctl-rollout"
-	// readSample bounds the objects that Read opens at the cost of a KMS call each.
-	readSample = 200
 	// maxObstacles keeps an answer within what SSM returns.
 	maxObstacles = 5
 )
@@ -49,12 +47,9 @@ func (h Host) etcdFlags(r Request) *locate.Flags {
 // Examine implements Evidence. On a node the objects are opened through its present
 // configuration, so a tally shows whether they need more of it than the stage keeps.
 func (h Host) Examine(ctx context.Context, r Request) (Stored, error) {
-	connect, sample := opener.Socket, readSample
+	connect := opener.Socket
 	var cold *rehearsal
 	rehearsed := false
-	if r.Action == Prove {
-		sample = 0
-	}
 	if r.Action == Prove && len(r.stage().Plugin.Args) > 0 {
 		var err error
 		if cold, err = h.rehearse(r.stage()); err != nil {
@@ -74,7 +69,7 @@ func (h Host) Examine(ctx context.Context, r Request) (Stored, error) {
 		return Stored{}, err
 	}
 	defer store.Close()
-	reader, err := flags.Reader(store.Prefix, connect)
+	reader, err := flags.Opener(connect)
 	if err != nil {
 		return Stored{}, err
 	}
@@ -85,8 +80,8 @@ func (h Host) Examine(ctx context.Context, r Request) (Stored, error) {
 	}
 
 	t := &tally{Store: store, request: r, misfits: map[string][]string{}}
-	survey, err := reader.Sample(ctx, t, sample)
-	if err != nil {
+	survey := reader.NewSurvey()
+	if err := store.Scan(ctx, survey, scan.Func(func(o scan.Object) { t.count(o.Record) })); err != nil {
 		return Stored{}, err
 	}
 	if r.LockHolder != "" && !t.locked {
@@ -115,14 +110,6 @@ type tally struct {
 	objects int
 	misfits map[string][]string // etcd keys, by reason
 	locked  bool
-}
-
-func (t *tally) Scan(ctx context.Context, visit func(etcd.Record) error) error {
-	t.objects, t.misfits = 0, map[string][]string{}
-	return t.Store.Scan(ctx, func(record etcd.Record) error {
-		t.count(record)
-		return visit(record)
-	})
 }
 
 func (t *tally) count(record etcd.Record) {
@@ -181,7 +168,7 @@ func groupOf(value []byte) (group string, isObject bool) {
 // The name is RESOURCE.GROUP, or RESOURCE in the core group.
 func RuleFor(rules []plan.Rule, name string) int {
 	return slices.IndexFunc(rules, func(rule plan.Rule) bool {
-		return slices.ContainsFunc(rule.Resources, func(entry string) bool { return object.Matches(entry, schema.ParseGroupResource(name)) })
+		return encconfig.Covers(rule.Resources, encconfig.ParseResource(name), encconfig.Newest)
 	})
 }
 
@@ -238,12 +225,9 @@ func retired(ctx context.Context, store *locate.Store, settings config.Config, a
 	if err != nil {
 		return nil, err
 	}
-	kms, err := kmsLike(settings)
-	if err != nil {
-		return nil, err
-	}
+	kms := opener.KMSLike(settings)
 	defer kms.Close()
-	if err := counted.AskKMS(ctx, kms, []keyname.Name{settings.Keys[0].Name}, io.Discard); err != nil {
+	if err := counted.AskKMS(ctx, kms, census.Inquiry{Keys: []keyname.Name{settings.Keys[0].Name}, Outside: true}, io.Discard); err != nil {
 		return nil, err
 	}
 	var verdicts []RetiredKey
@@ -260,30 +244,4 @@ func retired(ctx context.Context, store *locate.Store, settings config.Config, a
 		verdicts = append(verdicts, verdict)
 	}
 	return verdicts, nil
-}
-
-// kmsLike returns a way to ask KMS as a daemon with these settings does.
-func kmsLike(settings config.Config) (*opener.KMS, error) {
-	args := []string{
-		"--region=" + settings.Region, "--kms-endpoint=" + settings.Endpoint, "--profile=" + settings.Profile,
-		"--role-arn=" + settings.RoleARN, "--role-external-id=" + settings.RoleExternalID, "--source-arn=" + settings.SourceARN,
-	}
-	for _, key := range settings.Keys {
-		if len(key.Context) > 0 {
-			args = append(args, "--encryption-context="+config.FormatContext(key.Context))
-		}
-	}
-	for _, key := range settings.PreviousKeys {
-		args = append(args, "--previous-key="+key.String())
-	}
-	for _, pairs := range settings.PreviousContexts {
-		args = append(args, "--previous-encryption-context="+config.FormatContext(pairs))
-	}
-	var options opener.KMSOptions
-	var flags pflag.FlagSet
-	options.AddFlags(&flags)
-	if err := flags.Parse(args); err != nil {
-		return nil, err
-	}
-	return opener.NewKMS(options)
 }

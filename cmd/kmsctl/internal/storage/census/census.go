@@ -10,6 +10,7 @@ import (
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/scan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 )
 
@@ -38,75 +39,74 @@ type Outside struct {
 	Encrypted int `json:"encrypted"`
 }
 
-// Census is what one pass over etcd learns. Its groups hold the objects under
-// the prefix. The evidence for proofs also takes in every encrypted value
-// outside it, so that a wrong prefix hides nothing.
+// Census is a scan.Visitor that counts. Its groups hold the objects under the
+// prefix. The evidence for proofs also takes in every encrypted value outside
+// it, so that a wrong prefix hides nothing.
 type Census struct {
 	Outside Outside
 
-	store    *locate.Store
-	groups   map[Class]tally
-	clusters []stored.Prefix // others found in this etcd
-	doubt    error           // why the store may hold more than was read
+	store     *locate.Store
+	forProofs bool
+	groups    map[Class]tally
+	doubt     error // why the store may hold more than was read
 
 	unparsed evidence // by reason
 	formats  evidence
 	keys     *keyUse
 }
 
-// Take reads the store, and fails if there is no object under its prefix. Only
-// a census that was taken for proofs proves anything; that reads every member of etcd.
-func Take(ctx context.Context, store *locate.Store, forProofs bool) (*Census, error) {
-	c := &Census{store: store, groups: map[Class]tally{}, unparsed: evidence{}, formats: evidence{}, keys: newKeyUse(),
-		doubt: errors.New("this census was taken only to count")}
-	err := store.Scan(ctx, func(r etcd.Record) error {
-		c.add(r, forProofs)
-		return nil
-	})
-	if err != nil {
-		return nil, err
+// New returns a Census for one scan of store. Only one that is for proofs proves
+// anything; that compares every member of etcd.
+func New(store *locate.Store, forProofs bool) *Census {
+	return &Census{
+		store: store, forProofs: forProofs, groups: map[Class]tally{}, unparsed: evidence{}, formats: evidence{}, keys: newKeyUse(),
+		doubt: errors.New("this census was taken only to count"),
 	}
-	if forProofs || len(c.groups) == 0 {
-		c.doubt = store.Vouch(ctx)
-	}
-	switch {
-	case len(c.groups) > 0:
-		return c, ctx.Err()
-	case errors.Is(c.doubt, etcd.ErrNotEtcd):
-		return nil, c.doubt
-	}
-	return nil, store.Prefix.ErrEmpty(c.clusters)
 }
 
-func (c *Census) add(r etcd.Record, withKeys bool) {
-	key, inside := c.store.Prefix.Split(r.Key)
-	if !inside {
+// Take scans all of store with a new Census, and any other visitors.
+func Take(ctx context.Context, store *locate.Store, forProofs bool, others ...scan.Visitor) (*Census, error) {
+	c := New(store, forProofs)
+	if err := store.ScanAll(ctx, append(others, c)...); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Finish implements scan.Visitor.
+func (c *Census) Finish(ctx context.Context) error {
+	if c.forProofs {
+		c.doubt = c.store.Vouch(ctx)
+	}
+	return ctx.Err()
+}
+
+// Visit implements scan.Visitor.
+func (c *Census) Visit(_ context.Context, o scan.Object) {
+	if !o.Inside {
 		c.Outside.Keys++
-		if prefix, ok := stored.GuessPrefix(r.Key); ok {
-			c.clusters = append(c.clusters, prefix)
-		}
-		if !stored.IsEncrypted(r.Value) {
+		if !stored.IsEncrypted(o.Value) {
 			return
 		}
 		c.Outside.Encrypted++
 	}
 
-	v := stored.Parse(r.Value)
+	key, v := o.Place, o.Parsed
 	var format string
 	switch {
 	case v.Err != nil:
 		format = UnknownFormat
-		c.unparsed.add(key.Resource, v.Err.Error(), one(r.Key))
+		c.unparsed.add(key.Resource, v.Err.Error(), one(o.Key))
 	case v.Provider.IsKMS():
 		format = v.Wrapped.Format.String()
-		c.formats.add(key.Resource, format, one(r.Key))
-		if withKeys {
-			c.keys.add(key.Resource, r.Key, v)
+		c.formats.add(key.Resource, format, one(o.Key))
+		if c.forProofs {
+			c.keys.add(key.Resource, o.Key, v)
 		}
 	}
-	if inside {
+	if o.Inside {
 		class := Class{key.Resource, v.Provider, v.Name, v.KeyID, format, len(v.RecoveryCopy) > 0}
-		c.groups[class] = c.groups[class].plus(one(r.Key))
+		c.groups[class] = c.groups[class].plus(one(o.Key))
 	}
 }
 
@@ -151,8 +151,12 @@ func (c *Census) OldPlaintext(ctx context.Context) (int, error) {
 	if len(resources) == 0 {
 		return 0, nil
 	}
-	err := c.store.History(ctx, func(r etcd.Record) {
-		if key, _ := c.store.Prefix.Split(r.Key); resources[key.Resource] && !stored.IsEncrypted(r.Value) {
+	isEncrypted := func(etcdKey string) bool {
+		key, _ := c.store.Prefix.Split(etcdKey)
+		return resources[key.Resource]
+	}
+	err := c.store.History(ctx, isEncrypted, func(r etcd.Record) {
+		if !stored.IsEncrypted(r.Value) {
 			count++
 		}
 	})

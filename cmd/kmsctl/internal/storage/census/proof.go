@@ -6,10 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/object"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/usertext"
@@ -74,7 +73,7 @@ func (c *Census) ProveUnused(key keyname.Name) Proof {
 			obstacles.add("encrypted under "+name+", which looks like the key that was meant; check for a typing mistake", t)
 		}
 	}
-	return c.conclude(everything, obstacles, Proof{
+	return c.concludeForAllOfEtcd(obstacles, Proof{
 		Claim:   "no object needs " + key.String(),
 		Warning: "keep " + key.String() + "; stored objects may still need it",
 		NotCovered: []string{
@@ -112,7 +111,7 @@ func (c *Census) ProveFormat(want string) Proof {
 	if want == ciphertext.Envelope.String() && !c.has(func(class Class) bool { return class.Provider.IsKMS() }) {
 		obstacles.add("no object is encrypted through KMS; put the kms provider first, and run 'kmsctl migrate'", tally{})
 	}
-	return c.conclude(everything, obstacles, Proof{
+	return c.concludeForAllOfEtcd(obstacles, Proof{
 		Claim:   "every KMS-encrypted object is in the " + want + " format",
 		Warning: "do not rely on the stored objects being in the " + want + " format",
 		NotCovered: []string{
@@ -180,7 +179,7 @@ func Covers(entries []string, resource string) bool {
 		if _, group, _ := strings.Cut(entry, "."); !known && object.IsBuiltInGroup(group) {
 			full.Group = group
 		}
-		return entry == resource || entry == "*" || object.Matches(entry, full)
+		return entry == resource || entry == "*" || encconfig.Covers([]string{entry}, full, encconfig.Newest)
 	})
 }
 
@@ -198,6 +197,15 @@ func (c *Census) scopeOf(resources []string) (scope, tallies) {
 	return func(resource string) bool { return Covers(resources, resource) }, obstacles
 }
 
+// concludeForAllOfEtcd is conclude for a claim that no prefix limits.
+func (c *Census) concludeForAllOfEtcd(obstacles tallies, p Proof) Proof {
+	if !c.store.ReadAll() {
+		obstacles.add("only the keys under "+string(c.store.Prefix)+" were read, and this claim is about all of etcd; "+
+			"use a client certificate that may read every key, or a snapshot", tally{})
+	}
+	return c.conclude(everything, obstacles, p)
+}
+
 // conclude adds what stands in the way of any proof, and gives the verdict.
 func (c *Census) conclude(covers scope, obstacles tallies, p Proof) Proof {
 	for reason, t := range c.unparsed.within(covers) {
@@ -212,24 +220,18 @@ func (c *Census) conclude(covers scope, obstacles tallies, p Proof) Proof {
 		obstacles.add(c.doubt.Error(), tally{})
 	}
 	p.NotCovered = append(p.NotCovered, c.NotCovered()...)
-	p.Proven, p.Obstacles = len(obstacles) == 0, []Obstacle{}
+	p.Obstacles = []Obstacle{}
+	return p.with(obstacles)
+}
+
+// with returns p with more obstacles, and its verdict.
+func (p Proof) with(obstacles tallies) Proof {
 	for _, reason := range slices.Sorted(maps.Keys(obstacles)) {
 		p.Obstacles = append(p.Obstacles, Obstacle{reason, obstacles[reason].count, obstacles[reason].examples})
 	}
+	p.Proven = len(p.Obstacles) == 0
 	return p
 }
 
 // NotCovered says what no proof from this census can speak for.
-func (c *Census) NotCovered() []string {
-	var limits []string
-	if c.store.FoundIn == "" {
-		limits = append(limits, "any other etcd cluster, such as one of kube-apiserver's --etcd-servers-overrides")
-	}
-	if c.store.Kind != locate.Running {
-		limits = append(limits, "writes since this snapshot was taken, and damage that its member already had")
-	}
-	for _, m := range c.store.Unread {
-		limits = append(limits, terminal.Printable(fmt.Sprintf("etcd member %s, which could not be compared with the others: %s", m, m.Error)))
-	}
-	return limits
-}
+func (c *Census) NotCovered() []string { return c.store.NotCovered() }

@@ -93,7 +93,8 @@ func (s *Snapshot) readMark(size int64) error {
 	return err
 }
 
-// Vouch implements Source. One flipped bit in a key can hide an object, and only a checksum shows that.
+// Vouch returns nil if Scan reads all that the cluster had stored, and otherwise
+// says why it may not. One flipped bit in a key can hide an object, and only a checksum shows that.
 func (s *Snapshot) Vouch(context.Context) error {
 	switch {
 	case !s.Checksummed:

@@ -1,59 +1,64 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"time"
+	"slices"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
-// recentChanges bounds what History asks of a running etcd, which loads all of
-// a watch's backlog into memory.
-const recentChanges = 10_000
+// maxOldRevisions bounds what History asks of a running etcd.
+const maxOldRevisions = 10_000
 
-// History implements Source, for the values that the most recent changes replaced.
-func (s *Server) History(ctx context.Context, visit func(Record)) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	idle := time.AfterFunc(pageTimeout, func() { cancel(errors.New("etcd has stopped answering")) })
-	defer idle.Stop()
+// version is one write to a key that had a value before.
+type version struct {
+	key      string
+	revision int64
+}
 
-	// Revision 1 is that of an empty etcd.
-	for next := max(s.revision-recentChanges, 1) + 1; next <= s.revision; {
-		if ctx.Err() != nil {
-			return fmt.Errorf("read etcd's old revisions: %w", context.Cause(ctx))
+// History calls visit with the earlier values that etcd still keeps of the
+// wanted keys, from the most recently written key on. It follows a Scan, and so
+// misses deleted keys. Only a watch shows those, and etcd loads all of a watch's
+// backlog into memory at once.
+func (s *Server) History(ctx context.Context, wanted func(key string) bool, visit func(Record)) error {
+	task := terminal.Begin(ctx, "reading old revisions", 0)
+	defer task.End()
+	todo := slices.DeleteFunc(slices.Clone(s.rewritten), func(v version) bool { return !wanted(v.key) })
+	slices.SortFunc(todo, func(a, b version) int { return cmp.Compare(b.revision, a.revision) })
+	var compacted int64 // no write up to this revision has a predecessor left
+	for read := 0; len(todo) > 0 && read < maxOldRevisions; todo = todo[1:] {
+		next := todo[0]
+		if next.revision <= compacted {
+			continue
 		}
-		for batch := range s.client.Watch(ctx, "\x00", clientv3.WithFromKey(), clientv3.WithRev(next), clientv3.WithPrevKV(), clientv3.WithFragment()) {
-			idle.Reset(pageTimeout)
-			if batch.CompactRevision != 0 {
-				next = batch.CompactRevision + 1
-				break
-			}
-			if err := batch.Err(); err != nil {
-				return fmt.Errorf("read etcd's old revisions: %w", err)
-			}
-			for _, event := range batch.Events {
-				next = event.Kv.ModRevision + 1
-				if event.PrevKv != nil && event.Kv.ModRevision <= s.revision {
-					visit(recordOf(event.PrevKv))
-				}
-			}
-			if next > s.revision {
-				break
-			}
+		earlier, err := s.GetAt(ctx, next.key, next.revision-1)
+		if err != nil {
+			return fmt.Errorf("read etcd's old revisions: %w", err)
+		}
+		read++
+		task.Add(1)
+		if earlier.Key == "" {
+			compacted = next.revision
+			continue
+		}
+		visit(earlier)
+		if earlier.ModRevision > earlier.CreateRevision {
+			todo = append(todo, version{earlier.Key, earlier.ModRevision})
 		}
 	}
 	return nil
 }
 
-// History implements Source.
-func (s *Snapshot) History(ctx context.Context, visit func(Record)) error {
+// History calls visit with the values of the wanted keys that were replaced or
+// deleted, and that the file still holds.
+func (s *Snapshot) History(ctx context.Context, wanted func(key string) bool, visit func(Record)) error {
 	return guard(func() error {
 		return s.replay(ctx, func(rev revision, deleted bool, kv *mvccpb.KeyValue) error {
-			if !deleted && s.live[string(kv.Key)] != rev {
+			if !deleted && s.live[string(kv.Key)] != rev && wanted(string(kv.Key)) {
 				visit(recordOf(kv))
 			}
 			return nil

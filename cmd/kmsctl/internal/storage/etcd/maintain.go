@@ -9,7 +9,6 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"google.golang.org/grpc"
 )
 
 func (s *Server) maintenance() etcdserverpb.MaintenanceClient {
@@ -18,7 +17,7 @@ func (s *Server) maintenance() etcdserverpb.MaintenanceClient {
 
 // Size returns the size of the database, which is that of a snapshot.
 func (s *Server) Size(ctx context.Context) (int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	status, err := s.maintenance().Status(ctx, &etcdserverpb.StatusRequest{})
 	if err != nil {
@@ -42,24 +41,24 @@ func (s *Server) Save(ctx context.Context, w io.Writer) error {
 // them, on one member at a time. A member serves nothing while it is defragmented,
 // so none is touched unless all answer.
 func (s *Server) ClearHistory(ctx context.Context) error {
-	now, err := s.header(ctx, false)
+	now, err := s.now(ctx)
 	if err != nil {
 		return err
 	}
-	list, err := clientv3.RetryClusterClient(s.client).MemberList(ctx, &etcdserverpb.MemberListRequest{}, grpc.WaitForReady(false))
+	list, err := s.members(ctx)
 	if err != nil {
-		return s.explain(err)
+		return err
 	}
-	members := make([]*Server, len(list.Members))
-	for i, m := range list.Members {
+	members := make([]*Server, len(list))
+	for i, m := range list {
 		if members[i], err = s.dialMember(ctx, m); err != nil {
 			return fmt.Errorf("etcd's member %s: %w", m.Name, err)
 		}
 		defer members[i].Close()
 	}
 	for i, member := range members {
-		if err := member.clearUpTo(ctx, now.GetRevision()); err != nil {
-			return fmt.Errorf("etcd's member %s: %w", list.Members[i].Name, err)
+		if err := member.clearUpTo(ctx, now); err != nil {
+			return fmt.Errorf("etcd's member %s: %w", list[i].Name, err)
 		}
 	}
 	return nil
@@ -73,6 +72,6 @@ func (s *Server) clearUpTo(ctx context.Context, revision int64) error {
 	if _, err := s.maintenance().Defragment(ctx, &etcdserverpb.DefragmentRequest{}); err != nil {
 		return err
 	}
-	_, err := s.header(ctx, false) // it has caught up again
+	_, err := s.now(ctx) // it has caught up again
 	return err
 }

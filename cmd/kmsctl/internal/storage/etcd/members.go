@@ -10,16 +10,19 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
-// greetingTimeout is how long a member has to answer its first request.
-const greetingTimeout = 10 * time.Second
+// compareAttempts bounds how often Compare starts again because etcd has compacted its revision.
+const compareAttempts = 5
 
 // Member is one member of an etcd cluster.
 type Member struct {
@@ -37,54 +40,72 @@ func (m Member) String() string { return fmt.Sprintf("%s (%s)", m.Name, m.ID) }
 // Members are compared with each other, because a disk's damage stays on its own member.
 type Members []Member
 
-// Compare reads every key from each member, all at one revision.
-func (s *Server) Compare(ctx context.Context) (Members, error) {
-	now, err := s.header(ctx, false)
+// Compare reads every key under prefix from each member, all at one revision.
+func (s *Server) Compare(ctx context.Context, prefix string) (Members, error) {
+	for range compareAttempts {
+		if members, err := s.compare(ctx, prefix); !errors.Is(err, rpctypes.ErrCompacted) {
+			return members, err
+		}
+	}
+	return nil, fmt.Errorf("etcd compacted its history each of the %d times that its members were compared, which is no fault of theirs; "+
+		"run this again when it is less busy", compareAttempts)
+}
+
+func (s *Server) compare(ctx context.Context, prefix string) (Members, error) {
+	revision, err := s.now(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if now.GetClusterId() == 0 {
-		return nil, ErrNotEtcd
-	}
-	listing, cancel := context.WithTimeout(ctx, pageTimeout)
-	defer cancel()
-	list, err := clientv3.RetryClusterClient(s.client).MemberList(listing, &etcdserverpb.MemberListRequest{}, grpc.WaitForReady(false))
+	list, err := s.members(ctx)
 	if err != nil {
-		return nil, s.explain(err)
+		return nil, err
 	}
 	// A member that was added and has never started has no name, and no data.
-	started := slices.DeleteFunc(list.Members, func(m *etcdserverpb.Member) bool { return m.Name == "" })
+	started := slices.DeleteFunc(list, func(m *etcdserverpb.Member) bool { return m.Name == "" })
 	slices.SortFunc(started, func(a, b *etcdserverpb.Member) int { return cmp.Compare(a.Name, b.Name) })
 	members := make(Members, len(started))
-	var wg sync.WaitGroup
+	reads, reading := errgroup.WithContext(ctx)
 	for i, m := range started {
 		members[i] = Member{Name: m.Name, ID: fmt.Sprintf("%x", m.ID)}
 		if len(started) == 1 {
 			break
 		}
-		wg.Go(func() {
-			var err error
-			if members[i].digests, err = s.digest(ctx, m, now.GetRevision()); err != nil {
-				members[i].Error = err.Error()
+		reads.Go(func() (err error) {
+			members[i].digests, err = s.digest(reading, m, prefix, revision)
+			if err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
+				members[i].Error, err = err.Error(), nil
 			}
+			return err
 		})
 	}
-	wg.Wait()
+	if err := cmp.Or(reads.Wait(), ctx.Err()); err != nil {
+		return nil, err
+	}
 	members.findOdd()
-	return members, ctx.Err()
+	return members, nil
 }
 
-func (s *Server) digest(ctx context.Context, m *etcdserverpb.Member, revision int64) (map[string][sha256.Size]byte, error) {
+func (s *Server) members(ctx context.Context) ([]*etcdserverpb.Member, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	list, err := clientv3.RetryClusterClient(s.client).MemberList(ctx, &etcdserverpb.MemberListRequest{}, grpc.WaitForReady(false))
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	return list.Members, nil
+}
+
+func (s *Server) digest(ctx context.Context, m *etcdserverpb.Member, prefix string, revision int64) (map[string][sha256.Size]byte, error) {
 	own, err := s.dialMember(ctx, m)
 	if err != nil {
 		return nil, err
 	}
 	defer own.Close()
-	request := everyKey()
-	request.Revision, request.Serializable = revision, m.IsLearner // a learner serves no other read
+	task := terminal.Begin(ctx, "reading etcd's member "+m.Name, 0)
+	defer task.End()
 	digests := map[string][sha256.Size]byte{}
-	err = own.scan(ctx, request, func(r Record) error {
-		digests[r.Key] = sha256.Sum256(binary.BigEndian.AppendUint64(r.Value, uint64(r.ModRevision)))
+	_, err = own.readRanges(ctx, []keyRange{rangeOf(prefix)}, revision, task, func(kv *mvccpb.KeyValue) error {
+		digests[string(kv.Key)] = sha256.Sum256(binary.BigEndian.AppendUint64(kv.Value, uint64(kv.ModRevision)))
 		return nil
 	})
 	if err != nil {
@@ -97,18 +118,13 @@ func (s *Server) digest(ctx context.Context, m *etcdserverpb.Member, revision in
 // by who answers, since every member may advertise 127.0.0.1.
 func (s *Server) dialMember(ctx context.Context, m *etcdserverpb.Member) (*Server, error) {
 	var first error
-	for _, endpoint := range slices.Concat(m.ClientURLs, s.client.Endpoints()) {
-		own, err := s.DialOther(endpoint)
-		if err != nil {
-			return nil, err
-		}
-		greeting, cancel := context.WithTimeout(ctx, greetingTimeout)
-		header, err := own.header(greeting, true)
-		cancel()
-		if err == nil && header.GetMemberId() == m.ID {
+	for _, endpoint := range slices.Concat(m.ClientURLs, s.endpoints) {
+		own, id, err := s.greet(ctx, endpoint, true)
+		if err == nil && id == m.ID && own.clusterID == s.clusterID {
 			return own, nil
+		} else if err == nil {
+			own.Close()
 		}
-		own.Close()
 		first = cmp.Or(first, err, fmt.Errorf("another member answers at %s; add this one's address to --etcd-endpoints", endpoint))
 	}
 	return nil, first

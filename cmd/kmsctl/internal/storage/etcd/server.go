@@ -8,7 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -20,14 +23,13 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/usertext"
 )
 
 const (
-	maxPageKeys  = 500
-	maxPageBytes = 32 << 20
-	pageTimeout  = 30 * time.Second
+	// greetingTimeout is how long an endpoint has to answer its first request.
+	greetingTimeout = 10 * time.Second
+	requestTimeout  = 30 * time.Second
 )
 
 // ServerOptions say how to reach a running etcd. The files hold PEM.
@@ -40,35 +42,103 @@ type ServerOptions struct {
 // list every key, and has no members to compare.
 var ErrNotEtcd = errors.New("this store is not etcd but an imitation such as kine, so kmsctl cannot be sure to see every object in it")
 
-// Server is a running etcd.
+// ErrTwoClusters says that one list of endpoints leads to several etcds.
+var ErrTwoClusters = errors.New("different etcd clusters")
+
+// ErrDenied says that etcd does not let this client read some keys.
+var ErrDenied = errors.New("permission denied")
+
+// Server is a running etcd. It sends every request to one endpoint.
 type Server struct {
-	client   *clientv3.Client
-	tls      *tls.Config
-	revision int64
+	client    *clientv3.Client
+	endpoints []string // as given
+	tls       *tls.Config
+	home      string // a key that the client may read
+	clusterID uint64
+
+	// Of the last Scan.
+	revision  int64
+	rewritten []version
 }
 
-// Dial prepares a connection, which the first request opens.
-func Dial(o ServerOptions) (*Server, error) {
+// Dial connects to the first endpoint that answers, and fails unless all that
+// answer are of one cluster. The client must be allowed to read under prefix.
+func Dial(ctx context.Context, o ServerOptions, prefix string) (*Server, error) {
 	settings, err := o.TLS()
 	if err != nil {
 		return nil, err
 	}
-	return dial(o.Endpoints, settings)
+	return (&Server{tls: settings, home: prefix}).DialOther(ctx, o.Endpoints)
 }
 
 // DialOther is Dial for other endpoints, with the certificates that s has read.
-func (s *Server) DialOther(endpoints ...string) (*Server, error) { return dial(endpoints, s.tls) }
+func (s *Server) DialOther(ctx context.Context, endpoints []string) (*Server, error) {
+	endpoints = usertext.TidyList(endpoints)
+	servers, failures := make([]*Server, len(endpoints)), make([]error, len(endpoints))
+	var greetings sync.WaitGroup
+	for i, endpoint := range endpoints {
+		greetings.Go(func() { servers[i], _, failures[i] = s.greet(ctx, endpoint, false) })
+	}
+	greetings.Wait()
+	servers = slices.DeleteFunc(servers, func(server *Server) bool { return server == nil })
+	if len(servers) == 0 {
+		return nil, cmp.Or(ctx.Err(), cmp.Or(failures...), errors.New("--etcd-endpoints names no URL"))
+	}
+	first := servers[0]
+	first.endpoints = endpoints
+	var failure error
+	for _, other := range servers[1:] {
+		same, err := first.IsSameCluster(ctx, other)
+		if err == nil && !same {
+			err = fmt.Errorf("%s and %s are of %w; list the members of one alone, as kube-apiserver's --etcd-servers does",
+				first, other, ErrTwoClusters)
+		}
+		failure = cmp.Or(failure, err)
+		other.Close()
+	}
+	if failure != nil {
+		first.Close()
+		return nil, failure
+	}
+	return first, nil
+}
 
-func dial(endpoints []string, settings *tls.Config) (*Server, error) {
-	config := clientv3.Config{Logger: zap.NewNop(), MaxUnaryRetries: 5, TLS: settings}
-	for _, endpoint := range usertext.TidyList(endpoints) {
-		config.Endpoints = append(config.Endpoints, strings.TrimRight(endpoint, "/"))
-	}
-	client, err := clientv3.New(config)
+// greet connects to one endpoint, and asks who answers there. With local set,
+// the member does not consult the others.
+func (s *Server) greet(ctx context.Context, endpoint string, local bool) (_ *Server, memberID uint64, _ error) {
+	client, err := clientv3.New(clientv3.Config{
+		Endpoints: []string{strings.TrimRight(endpoint, "/")}, TLS: s.tls, Logger: zap.NewNop(), MaxUnaryRetries: 5,
+	})
 	if err != nil {
-		return nil, fmt.Errorf("--etcd-endpoints: %w", err)
+		return nil, 0, fmt.Errorf("--etcd-endpoints: %w", err)
 	}
-	return &Server{client: client, tls: settings}, nil
+	own := &Server{client: client, tls: s.tls, home: s.home}
+	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
+	defer cancel()
+	answer, err := own.read(ctx, &etcdserverpb.RangeRequest{Key: []byte(s.home), Serializable: local})
+	if own.clusterID = answer.GetHeader().GetClusterId(); err == nil && own.clusterID == 0 {
+		err = ErrNotEtcd
+	}
+	if err != nil {
+		own.Close()
+		return nil, 0, err
+	}
+	return own, answer.Header.MemberId, nil
+}
+
+// IsSameCluster reports whether two servers are of one etcd. Their ids do not
+// settle that, since a restored copy, or an etcd made with the same flags, has
+// the same id. Within one cluster, successive reads never go back in revision.
+func (s *Server) IsSameCluster(ctx context.Context, other *Server) (bool, error) {
+	var revisions []int64
+	for _, server := range []*Server{s, other, s} {
+		revision, err := server.now(ctx)
+		if err != nil {
+			return false, err
+		}
+		revisions = append(revisions, revision)
+	}
+	return s.clusterID == other.clusterID && slices.IsSorted(revisions), nil
 }
 
 // TLS returns the client's settings, or nil if no file is named. It reads each
@@ -98,99 +168,38 @@ func (o ServerOptions) TLS() (*tls.Config, error) {
 	return config, nil
 }
 
-// everyKey asks for the range from NUL to NUL, which to etcd is everything.
-func everyKey() *etcdserverpb.RangeRequest {
-	return &etcdserverpb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}, Limit: maxPageKeys}
+// now returns the cluster's present revision.
+func (s *Server) now(ctx context.Context) (int64, error) {
+	answer, err := s.read(ctx, &etcdserverpb.RangeRequest{Key: []byte(s.home)})
+	return answer.GetHeader().GetRevision(), err
 }
 
-// Scan implements Source. It reads at one revision, unless etcd compacts that
-// away meanwhile; the remaining keys are then read at a newer one.
-func (s *Server) Scan(ctx context.Context, visit func(Record) error) error {
-	request := everyKey()
-	for {
-		err := s.scan(ctx, request, visit)
-		if !errors.Is(err, rpctypes.ErrGRPCCompacted) || request.Revision == 0 {
-			return err
-		}
-		request.Revision = 0
-	}
-}
-
-// scan reads page after page, and leaves request at the first key that it has not read.
-func (s *Server) scan(ctx context.Context, request *etcdserverpb.RangeRequest, visit func(Record) error) error {
-	task, read := terminal.Begin(ctx, "reading etcd", 0), 0
-	defer task.End()
-	for {
-		page, err := s.page(ctx, request)
-		switch {
-		case ctx.Err() != nil:
-			return context.Cause(ctx)
-		case status.Code(err) == codes.ResourceExhausted && request.Limit > 1:
-			request.Limit = max(request.Limit/8, 1)
-			continue
-		case errors.Is(err, rpctypes.ErrGRPCCompacted):
-			return err
-		case err != nil:
-			return s.explain(err)
-		}
-		if request.Revision == 0 {
-			s.revision = page.GetHeader().GetRevision()
-			request.Revision = s.revision
-		}
-		task.SetTotal(read + int(page.Count)) // Count is of the keys from here on
-		read += len(page.Kvs)
-		size := 0
-		for _, kv := range page.Kvs {
-			if err := visit(recordOf(kv)); err != nil {
-				return err
-			}
-			request.Key = append(kv.Key, 0) //nolint:gocritic // the key that follows kv.Key
-			size += len(kv.Value)
-			task.Add(1)
-		}
-		if !page.More {
-			return nil
-		}
-		if size < maxPageBytes/4 {
-			request.Limit = min(request.Limit*2, maxPageKeys)
-		}
-	}
-}
-
-// header asks who answers, and at which revision. With local set, the member
-// does not consult the others.
-func (s *Server) header(ctx context.Context, local bool) (*etcdserverpb.ResponseHeader, error) {
-	page, err := s.page(ctx, &etcdserverpb.RangeRequest{Key: []byte("/"), Serializable: local})
-	if err != nil {
-		return nil, s.explain(err)
-	}
-	return page.GetHeader(), nil
-}
-
-// Vouch implements Source: this is etcd, and the members that can be reached agree.
-func (s *Server) Vouch(ctx context.Context) error {
-	members, err := s.Compare(ctx)
-	return cmp.Or(err, members.Difference())
-}
-
-// page goes beneath the client's Get, which waits for a connection and then
+// read goes beneath the client's Get, which waits for a connection and then
 // reports a timeout in place of the reason why there is none.
-func (s *Server) page(ctx context.Context, request *etcdserverpb.RangeRequest) (*etcdserverpb.RangeResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
+func (s *Server) read(ctx context.Context, request *etcdserverpb.RangeRequest) (*etcdserverpb.RangeResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	return clientv3.RetryKVClient(s.client).Range(ctx, request, grpc.WaitForReady(false), grpc.MaxCallRecvMsgSize(maxPageBytes))
+	answer, err := clientv3.RetryKVClient(s.client).Range(ctx, request, grpc.WaitForReady(false), grpc.MaxCallRecvMsgSize(math.MaxInt32))
+	switch {
+	case errors.Is(err, rpctypes.ErrGRPCCompacted), errors.Is(err, rpctypes.ErrGRPCFutureRev):
+		return nil, rpctypes.Error(err)
+	case err != nil:
+		return nil, s.explain(err)
+	case s.clusterID != 0 && answer.GetHeader().GetClusterId() != s.clusterID:
+		return nil, fmt.Errorf("%s answers from %w; give the members' own addresses", s, ErrTwoClusters)
+	}
+	return answer, nil
 }
 
 func (s *Server) explain(err error) error {
-	advice := "check the address and its scheme, --etcd-cacert, --etcd-cert and --etcd-key"
-	if code := status.Code(err); code == codes.PermissionDenied || code == codes.InvalidArgument {
-		advice = "use a client certificate that may read every key, or a snapshot"
+	if status.Code(err) == codes.PermissionDenied {
+		return fmt.Errorf("read etcd at %s: %w; use a client certificate that may read every key under %s, or a snapshot", s, ErrDenied, s.home)
 	}
-	return fmt.Errorf("read etcd at %s: %s; %s", strings.Join(s.client.Endpoints(), ","), status.Convert(err).Message(), advice)
+	return fmt.Errorf("read etcd at %s: %s; check the address and its scheme, --etcd-cacert, --etcd-cert and --etcd-key", s, status.Convert(err).Message())
 }
 
-// Revision implements Source.
-func (s *Server) Revision() int64 { return s.revision }
+// String returns the endpoint.
+func (s *Server) String() string { return s.client.Endpoints()[0] }
 
-// Close implements Source.
+// Close ends the connection.
 func (s *Server) Close() error { return s.client.Close() }

@@ -180,7 +180,7 @@ func (s *Snapshot) decode(rev revision, v []byte) (*mvccpb.KeyValue, error) {
 	return kv, nil
 }
 
-// Scan implements Source.
+// Scan calls visit with every live key, in order, until visit fails.
 func (s *Snapshot) Scan(ctx context.Context, visit func(Record) error) error {
 	task := terminal.Begin(ctx, "reading objects", len(s.live))
 	defer task.End()
@@ -219,10 +219,10 @@ func (s *Snapshot) Get(key string) (record Record, live bool, err error) {
 	return record, true, nil
 }
 
-// Revision implements Source.
+// Revision is the newest in the file.
 func (s *Snapshot) Revision() int64 { return s.newest.main() }
 
-// Close implements Source.
+// Close releases the file.
 func (s *Snapshot) Close() error {
 	if s.tx != nil {
 		_ = s.tx.Rollback() // fails only if already closed

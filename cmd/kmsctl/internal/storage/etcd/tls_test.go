@@ -1,7 +1,6 @@
 package etcd
 
 import (
-	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -17,22 +16,6 @@ import (
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 )
-
-// emptyMember holds no key.
-type emptyMember struct {
-	etcdserverpb.UnimplementedKVServer
-	etcdserverpb.UnimplementedClusterServer
-	id  uint64
-	all []*etcdserverpb.Member
-}
-
-func (m emptyMember) Range(context.Context, *etcdserverpb.RangeRequest) (*etcdserverpb.RangeResponse, error) {
-	return &etcdserverpb.RangeResponse{Header: &etcdserverpb.ResponseHeader{ClusterId: 1, MemberId: m.id, Revision: 1}}, nil
-}
-
-func (m emptyMember) MemberList(context.Context, *etcdserverpb.MemberListRequest) (*etcdserverpb.MemberListResponse, error) {
-	return &etcdserverpb.MemberListResponse{Members: m.all}, nil
-}
 
 // piped returns a path that can be read once, as a shell's <(...) gives.
 func piped(t *testing.T, kind string, der []byte) string {
@@ -57,22 +40,22 @@ func TestCertificatesFromPipesServeEveryMember(t *testing.T) {
 	}
 	for i, listener := range listeners {
 		fake := grpc.NewServer(grpc.Creds(credentials.NewTLS(&tls.Config{Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequireAnyClientCert})))
-		member := emptyMember{id: all[i].ID, all: all}
-		etcdserverpb.RegisterKVServer(fake, member)
-		etcdserverpb.RegisterClusterServer(fake, member)
+		m := &member{cluster: 1, id: all[i].ID, revision: 1, peers: all}
+		etcdserverpb.RegisterKVServer(fake, m)
+		etcdserverpb.RegisterClusterServer(fake, m)
 		go func() { _ = fake.Serve(listener) }() // a failure shows in Compare
 		t.Cleanup(fake.Stop)
 	}
 
-	server, err := Dial(ServerOptions{
+	server, err := Dial(t.Context(), ServerOptions{
 		Endpoints: all[0].ClientURLs,
 		CAFile:    piped(t, "CERTIFICATE", pair.Certificate[0]),
 		CertFile:  piped(t, "CERTIFICATE", pair.Certificate[0]),
 		KeyFile:   piped(t, "PRIVATE KEY", must.Get(x509.MarshalPKCS8PrivateKey(pair.PrivateKey))),
-	})
+	}, "/")
 	must.Do(t, err)
 	defer server.Close()
-	members, err := server.Compare(t.Context())
+	members, err := server.Compare(t.Context(), "")
 	if err != nil || len(members) != 2 || members[0].Error+members[1].Error != "" {
 		t.Errorf("got %#v: %v", members, err)
 	}

@@ -12,7 +12,7 @@ import (
 
 func TestWritesNeedTheRevisionThatWasRead(t *testing.T) {
 	ctx, etcd := t.Context(), rig.StartEtcd(t)
-	server := must.Get(Dial(ServerOptions{Endpoints: []string{etcd.URL}}))
+	server := must.Get(Dial(t.Context(), ServerOptions{Endpoints: []string{etcd.URL}}, "/"))
 	defer server.Close()
 	write := func(value string) Record {
 		etcd.Put(map[string][]byte{"/k": []byte(value)})

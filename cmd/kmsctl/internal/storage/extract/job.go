@@ -12,6 +12,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/object"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/scan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
@@ -25,7 +26,7 @@ type Source interface {
 type Job struct {
 	Prefix    stored.Prefix
 	Selection Filter
-	Keys      *opener.Keys
+	Keys      *opener.Opener
 	Folder    *Folder // nil under --verify
 }
 
@@ -39,7 +40,7 @@ func (j *Job) Run(ctx context.Context, source Source) (*Report, error) {
 	)
 	task := terminal.Begin(ctx, "decrypting", j.Selection.matches)
 	defer task.End()
-	for range j.Keys.Workers() {
+	for range j.Keys.Workers {
 		workers.Go(func() error {
 			for record := range records {
 				key, _ := j.Prefix.Split(record.Key)
@@ -72,7 +73,7 @@ func (j *Job) recoverObject(ctx context.Context, key stored.Key, record etcd.Rec
 	if err != nil {
 		return 0, err
 	}
-	opened, err := j.Keys.Open(ctx, record.Key, stored.Parse(record.Value))
+	opened, err := j.Keys.Open(ctx, scan.Parse(j.Prefix, record))
 	if err != nil {
 		return 0, err
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/scan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 )
 
@@ -39,15 +40,9 @@ func TestEtcdIsFoundInAManifestOrAUnit(t *testing.T) {
 		"etc/systemd/system/kube-apiserver.service": "[Service]\nExecStart=/usr/bin/kube-apiserver " + flags + "\n",
 	} {
 		f := node(t, map[string]string{name: content})
-		store := must.Get(f.Open(t.Context()))
-		if store.Close(); len(store.Servers) != 2 || store.Prefix != "/tenant/" || !strings.HasSuffix(store.FoundIn, name) {
-			t.Errorf("%s: got %+v", name, store)
-		}
-		f.Etcd.Endpoints = []string{"http://127.0.0.1:9"}
-		store = must.Get(f.Open(t.Context()))
-		if store.Close(); len(store.Servers) != 1 || store.FoundIn != "" {
-			t.Errorf("%s, with --etcd-endpoints: got %+v", name, store)
-		}
+		server := must.Get(f.apiServer())
+		must.Equal(t, name, fmt.Sprint(must.Get(etcdClusters(server))), "[{ [http://127.0.0.1:9 http://127.0.0.2:9]} {events [http://127.0.0.3:9]}]")
+		must.Equal(t, name, must.Get(f.prefixOf(server)), "/tenant")
 	}
 }
 
@@ -77,14 +72,14 @@ func TestWhatTheFilesDoNotSayIsNotGuessed(t *testing.T) {
 	}
 }
 
-func TestOldReleasesLeaveWildcardsAndCustomResourcesInPlaintext(t *testing.T) {
+func TestTheNodesReleaseDecidesWhatARuleCovers(t *testing.T) {
 	object := []byte(`{"apiVersion": "v1", "kind": "Any"}`)
-	for version, want := range map[string]string{"v1.25.0": "", "v1.26.0": "example.com/widgets/w", "v1.27.0": "example.com/widgets/w pods/a/p"} {
+	for version, want := range map[string]string{"v1.25.0": "pods/a/p", "v1.26.0": "example.com/widgets/w", "v1.27.0": "example.com/widgets/w pods/a/p"} {
 		f := node(t, map[string]string{
 			manifest:     pod(version, "--encryption-provider-config=/k/config"),
 			"srv/config": "kind: EncryptionConfiguration\nresources: [{resources: [widgets.example.com, '*.'], providers: [{kms: {name: a, endpoint: 'unix:///k/s'}}]}]",
 		})
-		reader := must.Get(f.Reader("/registry/", func(path string) (opener.Plugin, error) {
+		reader := must.Get(f.Opener(func(path string) (opener.Plugin, error) {
 			if path != f.Root+"/srv/s" {
 				t.Errorf("the socket is %s", path)
 			}
@@ -92,7 +87,7 @@ func TestOldReleasesLeaveWildcardsAndCustomResourcesInPlaintext(t *testing.T) {
 		}))
 		var unreadable []string
 		for _, key := range []string{"example.com/widgets/w", "pods/a/p"} {
-			if reader.Check(t.Context(), etcd.Record{Key: "/registry/" + key, Value: object}) != nil {
+			if reader.Check(t.Context(), scan.Parse("/registry/", etcd.Record{Key: "/registry/" + key, Value: object})) != nil {
 				unreadable = append(unreadable, key)
 			}
 		}

@@ -8,24 +8,12 @@ import (
 // OnHost returns the main etcd and its prefix, for a program that will run on
 // the node: its files are named as the node names them, without --root. With an
 // ErrNoAPIServer, it returns what the flags gave.
-func (f *Flags) OnHost() (options etcd.ServerOptions, prefix string, err error) {
-	options, prefix = f.Etcd, f.Prefix
-	options.Endpoints = usertext.TidyList(options.Endpoints)
+func (f *Flags) OnHost() (etcd.ServerOptions, string, error) {
+	unrooted := Flags{Etcd: f.Etcd, Prefix: f.Prefix}
+	unrooted.Etcd.Endpoints = usertext.TidyList(f.Etcd.Endpoints)
 	server, err := f.apiServer()
 	if err != nil {
-		return options, prefix, err
+		return unrooted.Etcd, f.Prefix, err
 	}
-	unrooted := Flags{Etcd: options}
-	if options, err = unrooted.WithCertificates(server); err != nil {
-		return options, prefix, err
-	}
-	if len(options.Endpoints) == 0 {
-		clusters, err := etcdClusters(server)
-		if err != nil {
-			return options, prefix, err
-		}
-		options.Endpoints = clusters[0]
-	}
-	prefix, err = f.prefixOf(server)
-	return options, prefix, err
+	return unrooted.completeFrom(server)
 }

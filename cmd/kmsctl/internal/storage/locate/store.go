@@ -6,11 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/scan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
 // Kind says what a Store reads. The values are in inspect's JSON.
@@ -23,166 +23,147 @@ const (
 	MemberDB Kind = "member-db"
 )
 
-// Store is all that a cluster keeps in etcd. It is an etcd.Source.
+// Store is all that a cluster keeps in etcd, running or in files.
 type Store struct {
 	Kind   Kind
 	Prefix stored.Prefix
-	// Servers are the main etcd, then those of --etcd-servers-overrides. A file has none.
+	// Servers are the main etcd, then those of --etcd-servers-overrides. Files are the same for snapshots.
 	Servers []*etcd.Server
+	Files   []*etcd.Snapshot
+	// Overridden names a resource that each of Servers[1:] holds.
+	Overridden []string
 	// FoundIn is the manifest or unit that named the servers, if no flag did.
 	FoundIn string
-	// Unread are the members that Vouch could not compare with the others.
-	Unread etcd.Members
+	// Members are those that Vouch has compared, and Unread those of them that it could not.
+	Members, Unread etcd.Members
 
-	sources []etcd.Source
+	knowsOverrides bool
+	readAll        bool
 }
 
-// Open returns the snapshot or the running etcd. With neither flags nor a
-// kube-apiserver here, the error is an ErrNoAPIServer.
-func (f *Flags) Open(ctx context.Context) (*Store, error) {
-	if f.Snapshot.Path != "" {
-		snapshot, err := f.Snapshot.Open(ctx)
-		if err != nil {
-			return nil, err
-		}
-		s := &Store{Kind: MemberDB, Prefix: stored.NewPrefix(cmp.Or(f.Prefix, stored.DefaultPrefix)), sources: []etcd.Source{snapshot}}
-		if snapshot.Checksummed {
-			s.Kind = Snapshot
-		}
-		return s, nil
-	}
-
-	s, options, prefix := &Store{Kind: Running}, f.Etcd, f.Prefix
-	clusters := [][]string{options.Endpoints}
-	given := len(options.Endpoints) > 0
-	if !given || !f.hasCertificates() && isTLS(options.Endpoints) {
-		switch server, err := f.apiServer(); {
-		case err != nil && !given:
-			return nil, fmt.Errorf("%w; %s", err, f.advice())
-		case err == nil:
-			if !given {
-				if clusters, err = etcdClusters(server); err != nil {
-					return nil, err
-				}
-				s.FoundIn = server.Pos.File
-			}
-			if prefix, err = f.prefixOf(server); err != nil {
-				return nil, err
-			}
-			if options, err = f.WithCertificates(server); err != nil {
-				return nil, err
-			}
-		}
-	}
-	s.Prefix = stored.NewPrefix(cmp.Or(prefix, stored.DefaultPrefix))
-	options.Endpoints = clusters[0]
-	main, err := etcd.Dial(options)
-	if err != nil {
-		return nil, err
-	}
-	s.Servers, s.sources = []*etcd.Server{main}, []etcd.Source{main}
-	for _, endpoints := range clusters[1:] {
-		server, err := main.DialOther(endpoints...)
+// OpenFiles returns the store of a main etcd's snapshot, and of any others. An
+// empty prefix is the default one.
+func OpenFiles(ctx context.Context, prefix string, files ...etcd.File) (*Store, error) {
+	s := &Store{Kind: Snapshot, Prefix: stored.NewPrefix(cmp.Or(prefix, stored.DefaultPrefix))}
+	for _, file := range files {
+		snapshot, err := file.Open(ctx)
 		if err != nil {
 			s.Close()
 			return nil, err
 		}
-		s.Servers, s.sources = append(s.Servers, server), append(s.sources, server)
+		if s.Files = append(s.Files, snapshot); !snapshot.Checksummed {
+			s.Kind = MemberDB
+		}
 	}
 	return s, nil
 }
 
-func (f *Flags) advice() string {
-	if f.takesSnapshot {
-		return "run this as root on a control-plane node, or give one of --snapshot FILE and --etcd-endpoints URL"
-	}
-	return "run this as root on a control-plane node, or give --etcd-endpoints URL"
+// Scan reads each object under the prefix once, and gives it to every visitor.
+// It fails if there is none.
+func (s *Store) Scan(ctx context.Context, visitors ...scan.Visitor) error {
+	return s.scan(ctx, false, visitors)
 }
 
-// prefixOf returns --etcd-prefix, or else kube-apiserver's. It is empty if neither has one.
-func (f *Flags) prefixOf(server *deployment.APIServer) (string, error) {
-	flag, set := server.Flag("etcd-prefix")
-	switch {
-	case f.Prefix != "" || !set:
-		return f.Prefix, nil
-	case !deployment.Known(flag.Text):
-		return "", fmt.Errorf("%s: kube-apiserver's --etcd-prefix is only filled in when it starts; give --etcd-prefix", flag.Pos)
-	}
-	return cmp.Or(flag.Text, "/"), nil
+// ScanAll is Scan with the keys outside the prefix too, as far as etcd allows. ReadAll then tells.
+func (s *Store) ScanAll(ctx context.Context, visitors ...scan.Visitor) error {
+	return s.scan(ctx, true, visitors)
 }
 
-func isTLS(endpoints []string) bool {
-	return slices.ContainsFunc(endpoints, func(e string) bool { return strings.Contains(e, "https://") })
-}
+// ReadAll reports whether the last scan has read every key, under any prefix.
+func (s *Store) ReadAll() bool { return s.readAll }
 
-// etcdClusters returns the endpoints of the main etcd, and of each other one
-// that holds some resource, as kops has for events.
-func etcdClusters(server *deployment.APIServer) ([][]string, error) {
-	clusters := [][]string{server.List("etcd-servers")}
-	for _, override := range server.List("etcd-servers-overrides") {
-		_, list, _ := strings.Cut(override, "#")
-		endpoints := strings.Split(list, ";")
-		if override != "" && !slices.ContainsFunc(clusters, func(known []string) bool { return slices.Contains(known, endpoints[0]) }) {
-			clusters = append(clusters, endpoints)
+func (s *Store) scan(ctx context.Context, all bool, visitors []scan.Visitor) error {
+	ctx, cancel := context.WithCancel(ctx) // for the work of visitors that are not finished
+	defer cancel()
+	found := false
+	var others []stored.Prefix
+	err := s.read(ctx, all, func(record etcd.Record) error {
+		object := scan.Parse(s.Prefix, record)
+		found = found || object.Inside
+		if prefix, ok := stored.GuessPrefix(record.Key); ok {
+			others = append(others, prefix)
 		}
-	}
-	for _, endpoints := range clusters {
-		if all := strings.Join(endpoints, ""); all == "" || !deployment.Known(all) {
-			return nil, fmt.Errorf("%s: kube-apiserver's etcd servers are missing, or only filled in when it starts; give --etcd-endpoints URL",
-				server.FlagPos("etcd-servers", ""))
-		}
-	}
-	return clusters, nil
-}
-
-// WithCertificates fills in the files that no flag gives from kube-apiserver's.
-func (f *Flags) WithCertificates(server *deployment.APIServer) (etcd.ServerOptions, error) {
-	options := f.Etcd
-	for _, file := range []struct {
-		theirs, ours string
-		path         *string
-	}{
-		{"etcd-cafile", "--etcd-cacert", &options.CAFile},
-		{"etcd-certfile", "--etcd-cert", &options.CertFile},
-		{"etcd-keyfile", "--etcd-key", &options.KeyFile},
-	} {
-		if flag, _ := server.Flag(file.theirs); flag.Text != "" && *file.path == "" {
-			var err error
-			if *file.path, err = f.hostFile(server, flag, file.ours); err != nil {
-				return options, err
+		if all || object.Inside {
+			for _, visitor := range visitors {
+				visitor.Visit(ctx, object)
 			}
 		}
+		return nil
+	})
+	switch {
+	case err != nil:
+		return err
+	case !found && !all:
+		return cmp.Or(s.scan(ctx, true, nil), s.Prefix.ErrEmpty(nil)) // which finds the prefix to suggest
+	case !found:
+		slices.Sort(others)
+		return s.Prefix.ErrEmpty(others)
 	}
-	return options, nil
-}
-
-func (s *Store) each(do func(etcd.Source) error) error {
-	for _, source := range s.sources {
-		if err := do(source); err != nil {
+	for _, visitor := range visitors {
+		if err := visitor.Finish(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Scan implements etcd.Source. The keys are in order within each etcd.
-func (s *Store) Scan(ctx context.Context, visit func(etcd.Record) error) error {
-	return s.each(func(source etcd.Source) error { return source.Scan(ctx, visit) })
-}
-
-// History implements etcd.Source.
-func (s *Store) History(ctx context.Context, visit func(etcd.Record)) error {
-	return s.each(func(source etcd.Source) error { return source.History(ctx, visit) })
-}
-
-// Vouch implements etcd.Source, and fills in Unread.
-func (s *Store) Vouch(ctx context.Context) error {
-	if s.Kind != Running {
-		return s.sources[0].Vouch(ctx)
+func (s *Store) read(ctx context.Context, all bool, visit func(etcd.Record) error) error {
+	s.readAll = all
+	for _, file := range s.Files {
+		if err := file.Scan(ctx, visit); err != nil {
+			return err
+		}
 	}
-	s.Unread = nil
 	for _, server := range s.Servers {
-		members, err := server.Compare(ctx)
+		visited := false
+		err := server.Scan(ctx, s.scanned(), func(record etcd.Record) error {
+			visited = true
+			return visit(record)
+		})
+		if errors.Is(err, etcd.ErrDenied) && s.readAll && !visited {
+			s.readAll = false
+			err = server.Scan(ctx, s.scanned(), visit)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// scanned returns the start of all the keys that the last scan has read.
+func (s *Store) scanned() string {
+	if s.readAll {
+		return ""
+	}
+	return string(s.Prefix)
+}
+
+// History calls visit with the old values that etcd still keeps of the wanted keys. It follows a scan.
+func (s *Store) History(ctx context.Context, wanted func(key string) bool, visit func(etcd.Record)) error {
+	var errs []error
+	for _, file := range s.Files {
+		errs = append(errs, file.History(ctx, wanted, visit))
+	}
+	for _, server := range s.Servers {
+		errs = append(errs, server.History(ctx, wanted, visit))
+	}
+	return errors.Join(errs...)
+}
+
+// Vouch returns nil if a scan reads all that the cluster has stored, and otherwise
+// says why it may not. Nothing is proven without it. A file must have a checksum,
+// and the members that can be reached must agree.
+func (s *Store) Vouch(ctx context.Context) error {
+	for _, file := range s.Files {
+		if err := file.Vouch(ctx); err != nil {
+			return err
+		}
+	}
+	s.Members, s.Unread = nil, nil
+	for _, server := range s.Servers {
+		members, err := server.Compare(ctx, s.scanned())
+		s.Members = append(s.Members, members...)
 		if err = cmp.Or(err, members.Difference()); err != nil {
 			return err
 		}
@@ -191,14 +172,37 @@ func (s *Store) Vouch(ctx context.Context) error {
 	return nil
 }
 
-// Revision implements etcd.Source. It is the main etcd's.
-func (s *Store) Revision() int64 { return s.sources[0].Revision() }
+// NotCovered says what nothing that was read from s can speak for.
+func (s *Store) NotCovered() []string {
+	var limits []string
+	if !s.knowsOverrides {
+		limits = append(limits, "any other etcd cluster, such as one of kube-apiserver's --etcd-servers-overrides")
+	}
+	if s.Kind != Running {
+		limits = append(limits, "writes since this snapshot was taken, and damage that its member already had")
+	}
+	for _, m := range s.Unread {
+		limits = append(limits, terminal.Printable(fmt.Sprintf("etcd member %s, which could not be compared with the others: %s", m, m.Error)))
+	}
+	return limits
+}
 
-// Close implements etcd.Source.
+// Revision is the newest that a scan has read of the main etcd.
+func (s *Store) Revision() int64 {
+	if s.Kind != Running {
+		return s.Files[0].Revision()
+	}
+	return s.Servers[0].Revision()
+}
+
+// Close releases the files and connections.
 func (s *Store) Close() error {
 	var errs []error
-	for _, source := range s.sources {
-		errs = append(errs, source.Close())
+	for _, file := range s.Files {
+		errs = append(errs, file.Close())
+	}
+	for _, server := range s.Servers {
+		errs = append(errs, server.Close())
 	}
 	return errors.Join(errs...)
 }

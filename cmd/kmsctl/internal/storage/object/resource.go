@@ -31,10 +31,3 @@ func ResourceOf(name string) (schema.GroupResource, bool) {
 	group, known := builtInGroups()[name]
 	return schema.GroupResource{Group: group, Resource: name}, known
 }
-
-// Matches reports whether an entry of an EncryptionConfiguration's resources,
-// such as secrets, deployments.apps, *.apps or *.*, covers a resource.
-func Matches(entry string, resource schema.GroupResource) bool {
-	pattern := schema.ParseGroupResource(entry)
-	return pattern == resource || pattern.Resource == "*" && (pattern.Group == "*" || pattern.Group == resource.Group)
-}

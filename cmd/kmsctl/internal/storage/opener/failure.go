@@ -9,8 +9,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/fault"
@@ -66,11 +66,11 @@ func laterRelease(reason string) *Failure {
 const thenMigrate = "on every control-plane node, restart kube-apiserver, and run 'kmsctl migrate'"
 
 // unknownProvider explains a value that none of its resource's providers takes.
-func unknownProvider(v stored.Value, resource string, rule []apiserverv1.ProviderConfiguration) *Failure {
+func unknownProvider(v stored.Value, resource string, rule []encconfig.Provider) *Failure {
 	f := &Failure{Cause: UnknownProvider,
 		Reason: fmt.Sprintf("written by the %s provider %q, which the EncryptionConfiguration does not list for %s", v.Provider, v.Name, resource)}
-	entry := fmt.Sprintf("a kms provider with apiVersion %s and the name %q", kmsVersion(v.Provider), v.Name)
-	current := slices.IndexFunc(rule, func(p apiserverv1.ProviderConfiguration) bool { return p.KMS != nil })
+	entry := fmt.Sprintf("a kms provider with apiVersion %s and the name %q", v.Provider.APIVersion(), v.Name)
+	current := slices.IndexFunc(rule, func(p encconfig.Provider) bool { return p.Kind.IsKMS() })
 	switch {
 	case v.Provider == stored.Identity:
 		f.Reason = "stored in plaintext, and the EncryptionConfiguration does not list identity for " + resource
@@ -81,14 +81,12 @@ func unknownProvider(v stored.Value, resource string, rule []apiserverv1.Provide
 	case current < 0:
 		f.Cure = fmt.Sprintf("add %s to the rule for %s, after any others, %s", entry, resource, thenMigrate)
 	default:
-		now := rule[current].KMS
+		now := rule[current]
 		f.Cure = fmt.Sprintf("list both: keep %q as it is, since newer writes need it, and add after it %s (if it was renamed, with the endpoint %s) %s",
 			now.Name, entry, now.Endpoint, thenMigrate)
 	}
 	return f
 }
-
-func kmsVersion(p stored.Provider) string { return strings.TrimPrefix(string(p), "kms:") }
 
 // classOf reads the error of a socket or of a keyring. It is empty for a
 // failure that the plugin has not classified.
@@ -114,8 +112,7 @@ func ExplainPlugin(v stored.Value, err error) *Failure {
 			previous = "--previous-key=" + key
 		}
 	}
-	moved := "if the plugin's --encryption-context has changed, add --previous-encryption-context=OLD_PAIRS; if its --key has moved to another region or account, add " +
-		previous + "; restart the plugin on every node, then run 'kmsctl migrate'"
+	moved := cureForAMove(v, previous)
 	provider := fmt.Sprintf("the %s provider %q", v.Provider, v.Name)
 	f := &Failure{Answer: Brief(status.Convert(err).Message())}
 	switch classOf(err) {
@@ -139,6 +136,18 @@ func ExplainPlugin(v stored.Value, err error) *Failure {
 			"; this project's image tells such causes apart"
 	}
 	return f
+}
+
+// cureForAMove ends with the old context or key out of use. A new context alone
+// leaves the key id as it is, and then no object is stale and none is rewritten.
+func cureForAMove(v stored.Value, previousKey string) string {
+	makeStale := "give the plugin a new --key-id-suffix, restart it, and run 'kmsctl migrate --require-key-id NEW_KEY_ID --wait 3m'"
+	if v.Provider == stored.KMSv1 {
+		makeStale = "restart the plugin, list it under a new provider name as well, last on every node and then first, and run 'kmsctl migrate'"
+	}
+	return "on every node, add --previous-encryption-context=OLD_PAIRS if the plugin's --encryption-context has changed, or " + previousKey +
+		" if its --key has moved to another region or account; " + makeStale +
+		"; remove the --previous- flag only after 'kmsctl inspect --encryption-context NEW_PAIRS --require-key KEY_ARN' passes"
 }
 
 // Brief shortens what a plugin said. kubernetes-sigs/aws-encryption-provider

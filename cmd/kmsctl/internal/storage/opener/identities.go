@@ -2,6 +2,7 @@ package opener
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"filippo.io/age"
 	"filippo.io/age/armor"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/recovery"
 )
 
@@ -56,6 +58,17 @@ func parseIdentities(text string) ([]age.Identity, error) {
 		return nil, errors.New("no private key (AGE-SECRET-KEY-...) found; name the identity file, not the recipients file")
 	}
 	return keys, nil
+}
+
+// takes ignores v.Err, which may be about the plugin's format. The copy does not depend on that.
+func (*Identities) takes(v stored.Value) bool { return len(v.RecoveryCopy) > 0 }
+
+func (ids *Identities) open(ctx context.Context, etcdKey string, v stored.Value) (Opened, error) {
+	dataKey, err := ids.DataKey(v.RecoveryCopy)
+	if err != nil {
+		return Opened{}, err
+	}
+	return openWithDataKey(ctx, ViaRecoveryCopy, etcdKey, v, dataKey)
 }
 
 // DataKey opens a recovery copy.

@@ -5,20 +5,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/setup"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/awskms"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/fault"
 )
-
-// Concurrency is how many KMS calls a caller should keep in flight.
-const Concurrency = 16
 
 // KMS decrypts the plugin's ciphertexts. It is safe for concurrent use.
 type KMS struct {
@@ -28,38 +31,60 @@ type KMS struct {
 	lastGood atomic.Pointer[candidate]
 	limiter  *rate.Limiter
 	timeout  time.Duration // of one call, with its retries
-	answers  Cache[awskms.Result]
+	answers  Cache[Answer]
 
 	mu      sync.Mutex
-	regions map[string]*region
+	regions map[string]*regionClient
 }
 
-type region struct {
-	client   *awskms.Client
-	verdicts atomic.Int64
-	// down is set once a call has used all its time with no other call
-	// getting a verdict meanwhile. Every later one would wait as long.
-	down atomic.Pointer[error]
+type regionClient struct {
+	client *awskms.Client
+	pacer
 }
 
 // NewKMS checks the options. Nothing touches the network until the first call.
 func NewKMS(o KMSOptions) (*KMS, error) {
-	if err := o.check(); err != nil {
-		return nil, err
-	}
-	previous, contexts, err := o.earlier()
+	settings, err := o.settings()
 	if err != nil {
 		return nil, err
 	}
+	return newKMS(settings, o.qps), nil
+}
+
+// KMSLike asks KMS as the same caller as a daemon with these settings, under
+// all its keys and contexts.
+func KMSLike(settings config.Config) *KMS { return newKMS(settings, callsPerSecond) }
+
+func newKMS(settings config.Config, qps int) *KMS {
+	options := setup.AWS(settings, config.Key{})
+	options.ReplicaRegions = nil // each value names its own region
 	return &KMS{
-		options:  o.aws,
-		contexts: contexts,
-		previous: previous,
-		limiter:  o.newLimiter(),
+		options:  options,
+		contexts: contextsToTry(settings),
+		previous: settings.PreviousKeys,
+		limiter:  newLimiter(qps),
 		timeout:  10 * time.Second,
-		answers:  NewCache[awskms.Result](),
-		regions:  map[string]*region{},
-	}, nil
+		answers:  NewCache[Answer](),
+		regions:  map[string]*regionClient{},
+	}
+}
+
+// contextsToTry lists the current contexts, the previous ones, and then none,
+// for what was written before the cluster had one.
+func contextsToTry(settings config.Config) (contexts []map[string]string) {
+	var current []map[string]string
+	merged := map[string]string{} // as old builds of the upstream plugin had it
+	for _, key := range settings.Keys {
+		current = append(current, key.Context)
+		maps.Copy(merged, key.Context)
+		maps.Copy(merged, key.FormerContext)
+	}
+	for _, ec := range slices.Concat(current, settings.PreviousContexts, []map[string]string{merged, nil}) {
+		if !slices.ContainsFunc(contexts, func(m map[string]string) bool { return maps.Equal(m, ec) }) {
+			contexts = append(contexts, ec)
+		}
+	}
+	return contexts
 }
 
 // Close ends background work.
@@ -71,35 +96,52 @@ func (k *KMS) Close() {
 	}
 }
 
-// KeyARN asks which key made m. region applies if --region was not given, and
-// may be empty.
-func (k *KMS) KeyARN(ctx context.Context, m ciphertext.Message, region string) (string, error) {
-	answer, err := k.answer(ctx, m, region)
-	return answer.KeyARN, err
+// Answer is what KMS says of a ciphertext.
+type Answer struct {
+	KeyARN  string
+	Context map[string]string // the only one under which it opens
+
+	plaintext []byte
 }
 
-// DataKey decrypts m. region is as for KeyARN.
-func (k *KMS) DataKey(ctx context.Context, m ciphertext.Message, region string) ([]byte, error) {
-	answer, err := k.answer(ctx, m, region)
-	if err != nil || m.Format == ciphertext.Direct {
-		return answer.Plaintext, err
-	}
-	kek, err := ciphertext.KEKFrom(answer.Plaintext)
-	if err != nil {
-		return nil, err
-	}
-	return m.Open(kek)
-}
+// Format implements fmt.Formatter.
+func (a Answer) Format(f fmt.State, _ rune) { fmt.Fprint(f, a.KeyARN) }
 
-func (k *KMS) answer(ctx context.Context, m ciphertext.Message, region string) (awskms.Result, error) {
+// Ask opens m's blob. region applies if --region was not given, and may be empty.
+func (k *KMS) Ask(ctx context.Context, m ciphertext.Message, region string) (Answer, error) {
 	region = cmp.Or(k.options.Region, region)
-	return k.answers.Get(region+" "+m.Format.String()+" "+string(m.Blob), func() (awskms.Result, error) {
+	return k.answers.Get(region+" "+m.Format.String()+" "+string(m.Blob), func() (Answer, error) {
 		answer, err := k.search(ctx, m, region)
 		return answer, explain(err)
 	})
 }
 
-func (k *KMS) region(name string) (*region, error) {
+func (*KMS) takes(v stored.Value) bool { return v.Provider.IsKMS() && v.Err == nil }
+
+// open asks in the region that v's key id names.
+func (k *KMS) open(ctx context.Context, etcdKey string, v stored.Value) (Opened, error) {
+	var region string
+	if name, err := keyid.Key(v.KeyID); err == nil {
+		region = name.Region
+	}
+	answer, err := k.Ask(ctx, v.Wrapped, region)
+	if err != nil {
+		return Opened{}, err
+	}
+	dataKey := answer.plaintext
+	if v.Wrapped.Format == ciphertext.Envelope {
+		kek, err := ciphertext.KEKFrom(answer.plaintext)
+		if err != nil {
+			return Opened{}, err
+		}
+		if dataKey, err = v.Wrapped.Open(kek); err != nil {
+			return Opened{}, err
+		}
+	}
+	return openWithDataKey(ctx, ViaKMS, etcdKey, v, dataKey)
+}
+
+func (k *KMS) region(name string) (*regionClient, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.regions[name] == nil {
@@ -109,7 +151,7 @@ func (k *KMS) region(name string) (*region, error) {
 		if err != nil {
 			return nil, err
 		}
-		k.regions[name] = &region{client: client}
+		k.regions[name] = &regionClient{client: client, pacer: pacer{limiter: k.limiter}}
 	}
 	return k.regions[name], nil
 }
@@ -119,31 +161,18 @@ func (k *KMS) decrypt(ctx context.Context, c candidate, m ciphertext.Message) (a
 	if err != nil {
 		return answer, err
 	}
-	if err := r.down.Load(); err != nil {
-		return answer, *err
-	}
-	if err := k.limiter.Wait(ctx); err != nil {
-		return answer, err
-	}
 	ec := k.contexts[c.context]
 	if m.Format == ciphertext.Envelope {
 		ec = ciphertext.KEKContext(ec)
 	}
-	ctx, cancel := context.WithTimeout(ctx, k.timeout)
-	defer cancel()
-	start, before := time.Now(), r.verdicts.Load()
-	if c.key == "" {
-		answer, err = r.client.Decrypt(ctx, m.Blob, ec)
-	} else {
-		answer, err = r.client.DecryptWith(ctx, c.key, m.Blob, ec)
-	}
-	switch {
-	case !fault.ClassOf(err).IsTransient():
-		r.verdicts.Add(1)
-	case fault.Of(err).OneKey: // the region's other keys may work
-	case r.verdicts.Load() == before && time.Since(start) >= k.timeout/2:
-		r.down.CompareAndSwap(nil, new(err))
-	}
+	err = r.call(ctx, k.timeout, true, func(ctx context.Context) (err error) {
+		if c.key == "" {
+			answer, err = r.client.Decrypt(ctx, m.Blob, ec)
+		} else {
+			answer, err = r.client.DecryptWith(ctx, c.key, m.Blob, ec)
+		}
+		return err
+	})
 	return answer, err
 }
 

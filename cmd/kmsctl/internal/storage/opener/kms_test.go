@@ -18,7 +18,7 @@ func TestAnOutageIsWaitedForOnce(t *testing.T) {
 	must.Do(t, err)
 	defer kms.Close()
 	ask := func(blob, region string) error {
-		_, err := kms.KeyARN(t.Context(), ciphertext.Message{Format: ciphertext.Direct, Blob: []byte(blob)}, region)
+		_, err := kms.Ask(t.Context(), ciphertext.Message{Format: ciphertext.Direct, Blob: []byte(blob)}, region)
 		return err
 	}
 
@@ -41,17 +41,17 @@ func TestOneUnavailableKeyIsNoOutageOfItsRegion(t *testing.T) {
 	defer kms.Close()
 	// A busy machine may need longer to get KMS's answer at all.
 	for kms.timeout = 200 * time.Millisecond; ; kms.timeout *= 2 {
-		_, err := kms.KeyARN(t.Context(), ciphertext.Message{Format: ciphertext.Direct, Blob: []byte(kms.timeout.String())}, "eu-west-1")
+		_, err := kms.Ask(t.Context(), ciphertext.Message{Format: ciphertext.Direct, Blob: []byte(kms.timeout.String())}, "eu-west-1")
 		if err != nil && strings.Contains(err.Error(), "KeyUnavailable") {
 			break
 		} else if kms.timeout > 20*time.Second {
 			t.Fatal(err)
 		}
-		kms.regions["eu-west-1"].down.Store(nil)
+		kms.regions["eu-west-1"].hung.Store(nil)
 	}
 	mend()
 	kms.timeout = time.Hour
-	_, err = kms.KeyARN(t.Context(), ciphertext.Message{Format: ciphertext.Direct, Blob: []byte("another")}, "eu-west-1")
+	_, err = kms.Ask(t.Context(), ciphertext.Message{Format: ciphertext.Direct, Blob: []byte("another")}, "eu-west-1")
 	if err == nil || !strings.Contains(err.Error(), "InvalidCiphertext") {
 		t.Errorf("the region should still be asked: %v", err)
 	}

@@ -3,21 +3,17 @@ package opener
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
-	"golang.org/x/time/rate"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
-	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/awskms"
 )
 
 // KMSOptions say how to ask KMS.
 type KMSOptions struct {
-	aws      awskms.Options
+	caller   config.Config
 	contexts []string
 	qps      int
 
@@ -26,62 +22,65 @@ type KMSOptions struct {
 
 // AddFlags binds o to flags, named as the daemon's are.
 func (o *KMSOptions) AddFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&o.aws.Region, "region", "", "AWS `region` of KMS (default: that of the key's ARN, then the AWS configuration)")
-	flags.StringVar(&o.aws.Endpoint, "kms-endpoint", "", "base `URL` of KMS")
-	flags.StringVar(&o.aws.Profile, "profile", "", "`name` of the AWS profile")
-	flags.StringVar(&o.aws.RoleARN, "role-arn", "", "`ARN` of a role to assume")
-	flags.StringVar(&o.aws.RoleExternalID, "role-external-id", "", "external `id` for --role-arn")
-	flags.StringVar(&o.aws.SourceARN, "source-arn", "", "`ARN` to send with each KMS call, as the daemon does")
-	flags.StringArrayVar(&o.contexts, "encryption-context", nil, "the daemon's encryption context, as `name=value,...`; repeat to try several; no context is always tried too")
+	flags.StringVar(&o.caller.Region, "region", "", "AWS `region` of KMS (default: that of the key's ARN, then the AWS configuration)")
+	flags.StringVar(&o.caller.Endpoint, "kms-endpoint", "", "base `URL` of KMS")
+	flags.StringVar(&o.caller.Profile, "profile", "", "`name` of the AWS profile")
+	flags.StringVar(&o.caller.RoleARN, "role-arn", "", "`ARN` of a role to assume")
+	flags.StringVar(&o.caller.RoleExternalID, "role-external-id", "", "external `id` for --role-arn")
+	flags.StringVar(&o.caller.SourceARN, "source-arn", "", "`ARN` to send with each KMS call, as the daemon does")
+	flags.StringArrayVar(&o.contexts, "encryption-context", nil, "the daemon's encryption context, as `name=value,...`; repeat for several; no context is always tried too")
 	flags.StringArrayVar(&o.previousKeys, "previous-key", nil, "`ARN` of an earlier key, which is asked in its own region; repeatable")
 	flags.StringArrayVar(&o.previousContexts, "previous-encryption-context", nil, "an earlier context, as `name=value,...`; repeatable")
-	flags.IntVar(&o.qps, "kms-qps", 500, "most KMS calls a second, since the cluster shares the quota")
+	flags.IntVar(&o.qps, "kms-qps", callsPerSecond, "most KMS calls a second, since the cluster shares the quota")
 }
 
 func (o *KMSOptions) check() error {
 	if o.qps < 1 {
 		return errors.New("--kms-qps must be at least 1")
 	}
-	if o.aws.Region != "" && !keyname.IsRegion(o.aws.Region) {
-		return fmt.Errorf("--region %q is not a region such as eu-west-1", o.aws.Region)
+	if o.caller.Region != "" && !keyname.IsRegion(o.caller.Region) {
+		return fmt.Errorf("--region %q is not a region such as eu-west-1", o.caller.Region)
 	}
-	if e := o.aws.Endpoint; e != "" && !strings.HasPrefix(e, "https://") && !strings.HasPrefix(e, "http://") {
+	if e := o.caller.Endpoint; e != "" && !strings.HasPrefix(e, "https://") && !strings.HasPrefix(e, "http://") {
 		return fmt.Errorf("--kms-endpoint %q must start with https:// or http://", e)
 	}
 	return nil
 }
 
-func (o *KMSOptions) newLimiter() *rate.Limiter { return rate.NewLimiter(rate.Limit(o.qps), 1+o.qps/50) }
-
-// earlier returns the previous keys, and every context to try: the current,
-// the previous, then none, for what was written before the cluster had one.
-func (o *KMSOptions) earlier() (keys []keyname.Name, contexts []map[string]string, err error) {
-	// The daemon's parser wants a key, which plays no part here.
-	args := []string{"--key=alias/unused"}
+// settings returns the options as those of a daemon with a socket for each
+// --encryption-context. No key is named.
+func (o *KMSOptions) settings() (config.Config, error) {
+	if err := o.check(); err != nil {
+		return config.Config{}, err
+	}
+	var args []string
 	for _, key := range o.previousKeys {
 		args = append(args, "--previous-key="+key)
 	}
 	for _, text := range o.previousContexts {
 		args = append(args, "--previous-encryption-context="+text)
 	}
-	daemon, err := config.Parse(args)
+	parsed, err := config.ParseClient(args)
 	if err != nil {
-		return nil, nil, err
+		return config.Config{}, err
 	}
-	var current []map[string]string
-	merged := map[string]string{} // as old builds of the upstream plugin had it
+	settings := o.caller
+	settings.PreviousKeys, settings.PreviousContexts = parsed.PreviousKeys, parsed.PreviousContexts
 	for _, text := range o.contexts {
-		parsed, err := config.ParseContext(text)
+		pairs, err := config.ParseContext(text)
 		if err != nil {
-			return nil, nil, fmt.Errorf("--encryption-context: %w", err)
+			return config.Config{}, fmt.Errorf("--encryption-context: %w", err)
 		}
-		current = append(current, parsed)
-		maps.Copy(merged, parsed)
+		settings.Keys = append(settings.Keys, config.Key{Context: pairs})
 	}
-	for _, ec := range slices.Concat(current, daemon.PreviousContexts, []map[string]string{merged, nil}) {
-		if !slices.ContainsFunc(contexts, func(m map[string]string) bool { return maps.Equal(m, ec) }) {
-			contexts = append(contexts, ec)
-		}
+	return settings, nil
+}
+
+// Contexts returns the values of --encryption-context and of --previous-encryption-context.
+func (o *KMSOptions) Contexts() (current, previous []map[string]string, err error) {
+	settings, err := o.settings()
+	for _, key := range settings.Keys {
+		current = append(current, key.Context)
 	}
-	return daemon.PreviousKeys, contexts, nil
+	return current, settings.PreviousContexts, err
 }

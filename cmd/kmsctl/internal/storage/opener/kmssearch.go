@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/awskms"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/fault"
 )
@@ -46,7 +45,7 @@ func (k *KMS) candidates(home string) []candidate {
 // region, lets no stored key id add another, and races its candidates against a
 // deadline. Here no key is given, each value may name its region, the calls go
 // one at a time under --kms-qps, and the answer says which key made the blob.
-func (k *KMS) search(ctx context.Context, m ciphertext.Message, home string) (awskms.Result, error) {
+func (k *KMS) search(ctx context.Context, m ciphertext.Message, home string) (Answer, error) {
 	var failure error
 	settled := map[candidate]bool{} // the places where no other context can help
 	for _, c := range k.candidates(home) {
@@ -59,15 +58,15 @@ func (k *KMS) search(ctx context.Context, m ciphertext.Message, home string) (aw
 		switch {
 		case err == nil:
 			k.lastGood.Store(&c)
-			return answer, nil
+			return Answer{answer.KeyARN, k.contexts[c.context], answer.Plaintext}, nil
 		case class == fault.Revoked && c.key == "":
-			return answer, err // KMS has found the blob's own key
+			return Answer{}, err // KMS has found the blob's own key
 		case weight(err) > weight(failure):
 			failure = err
 		}
 		settled[place] = class != fault.BadData && class != fault.Denied
 	}
-	return awskms.Result{}, failure
+	return Answer{}, failure
 }
 
 // weight orders the failures of one search. A candidate that was out of reach

@@ -3,7 +3,6 @@ package opener
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -13,12 +12,8 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/fault"
 )
 
-const (
-	// CallTime is longer than kube-apiserver waits, so that a slow answer is told from none.
-	CallTime = 6 * time.Second
-	// callsPerSecond leaves the account's KMS quota to the cluster.
-	callsPerSecond = 500
-)
+// CallTime is longer than kube-apiserver waits, so that a slow answer is told from none.
+const CallTime = 6 * time.Second
 
 // Plugin opens the data key of a KMS provider's value. It is safe for
 // concurrent use. Its errors are gRPC statuses or those of pkg/fault.
@@ -27,26 +22,41 @@ type Plugin interface {
 	Close() error
 }
 
-// pacedPlugin asks a Plugin once for each KMS v2 seed, no faster than KMS can
-// bear, and no more once it has hung.
-type pacedPlugin struct {
-	Plugin
-	limiter  *rate.Limiter
-	verdicts atomic.Int64
-	hung     atomic.Pointer[error]
-
-	mu      sync.Mutex
-	answers map[wrappedSeed]func() ([]byte, error)
-	seeds   map[string][][]byte     // that opened, by key id
-	keks    map[string]stored.Value // a value that opened, by its wrapped KEK
+// kmsProvider is the source for one kms entry of an EncryptionConfiguration.
+type kmsProvider struct {
+	kind   stored.Provider
+	name   string
+	plugin *pacedPlugin
 }
 
-type wrappedSeed struct{ keyID, ciphertext string }
+// pluginError says that a plugin gave no data key.
+type pluginError struct{ error }
 
-func pace(p Plugin) *pacedPlugin {
+func (p kmsProvider) takes(v stored.Value) bool { return v.Provider == p.kind && v.Name == p.name }
+
+func (p kmsProvider) open(ctx context.Context, etcdKey string, v stored.Value) (Opened, error) {
+	dataKey, err := p.plugin.dataKey(ctx, v)
+	if err != nil {
+		return Opened{}, pluginError{err}
+	}
+	return openWithDataKey(ctx, ViaKMS, etcdKey, v, dataKey)
+}
+
+// pacedPlugin asks a Plugin once for each KMS v2 seed, and remembers what has opened.
+type pacedPlugin struct {
+	Plugin
+	pacer
+	answers Cache[[]byte]
+
+	mu    sync.Mutex
+	seeds map[string][][]byte     // that opened, by key id
+	keks  map[string]stored.Value // a value that opened, by its wrapped KEK
+}
+
+func pace(p Plugin, limiter *rate.Limiter) *pacedPlugin {
 	return &pacedPlugin{
-		Plugin: p, limiter: rate.NewLimiter(callsPerSecond, concurrency),
-		answers: map[wrappedSeed]func() ([]byte, error){}, seeds: map[string][][]byte{}, keks: map[string]stored.Value{},
+		Plugin: p, pacer: pacer{limiter: limiter}, answers: NewCache[[]byte](),
+		seeds: map[string][][]byte{}, keks: map[string]stored.Value{},
 	}
 }
 
@@ -54,34 +64,15 @@ func (p *pacedPlugin) dataKey(ctx context.Context, v stored.Value) ([]byte, erro
 	if v.Provider == stored.KMSv1 { // no two objects share a key
 		return p.ask(ctx, v)
 	}
-	seed := wrappedSeed{v.KeyID, string(v.Ciphertext)}
-	p.mu.Lock()
-	if p.answers[seed] == nil {
-		p.answers[seed] = sync.OnceValues(func() ([]byte, error) { return p.ask(ctx, v) })
-	}
-	answer := p.answers[seed]
-	p.mu.Unlock()
-	return answer()
+	return p.answers.Get(v.KeyID+"\x00"+string(v.Ciphertext), func() ([]byte, error) { return p.ask(ctx, v) })
 }
 
-func (p *pacedPlugin) ask(ctx context.Context, v stored.Value) ([]byte, error) {
-	if err := p.hung.Load(); err != nil {
-		return nil, *err
-	}
-	if v.Wrapped.Format != ciphertext.Envelope { // whose KEK the plugin keeps
-		if err := p.limiter.Wait(ctx); err != nil {
-			return nil, err
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, CallTime)
-	defer cancel()
-	began, verdicts := time.Now(), p.verdicts.Load()
-	key, err := p.Decrypt(ctx, v)
-	if !classOf(err).IsTransient() {
-		p.verdicts.Add(1)
-	} else if time.Since(began) > CallTime/2 && p.verdicts.Load() == verdicts {
-		p.hung.Store(&err)
-	}
+func (p *pacedPlugin) ask(ctx context.Context, v stored.Value) (key []byte, err error) {
+	inEnvelope := v.Wrapped.Format == ciphertext.Envelope // whose KEK the plugin keeps
+	err = p.call(ctx, CallTime, !inEnvelope, func(ctx context.Context) (err error) {
+		key, err = p.Decrypt(ctx, v)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +81,7 @@ func (p *pacedPlugin) ask(ctx context.Context, v stored.Value) ([]byte, error) {
 	if v.Provider == stored.KMSv2 {
 		p.seeds[v.KeyID] = append(p.seeds[v.KeyID], key)
 	}
-	if v.Wrapped.Format == ciphertext.Envelope {
+	if inEnvelope {
 		p.keks[string(v.Wrapped.Blob)] = v
 	}
 	return key, nil

@@ -14,7 +14,9 @@ import (
 	"k8s.io/apiserver/pkg/storage/value"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/secretbox"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/scan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/faketime"
@@ -33,9 +35,9 @@ const (
 
 type plugin = storagetest.Plugin
 
-func reader(t *testing.T, rules string, p Plugin) *Reader {
-	parsed := must.Get(ParseRules("config", []byte("kind: EncryptionConfiguration\nresources: "+rules)))
-	r := must.Get(New(parsed, stored.NewPrefix("/registry"), func(string) (Plugin, error) { return p, nil }))
+func reader(t *testing.T, rules string, p Plugin) *Opener {
+	parsed := must.Get(encconfig.Parse("config", []byte("kind: EncryptionConfiguration\nresources: "+rules)))
+	r := must.Get(New(parsed, encconfig.Newest, func(string) (Plugin, error) { return p, nil }))
 	t.Cleanup(r.Close)
 	return r
 }
@@ -45,16 +47,25 @@ func daemon(flags ...string) Plugin {
 	return must.Get(Cold(settings, settings.Keys[0]))
 }
 
-func open(t *testing.T, db *storagetest.DB) etcd.Source {
+func open(t *testing.T, db *storagetest.DB) *etcd.Snapshot {
 	snapshot := must.Get(etcd.OpenSnapshot(t.Context(), db.Snapshot()))
 	t.Cleanup(func() { snapshot.Close() })
 	return snapshot
 }
 
+func survey(t *testing.T, o *Opener, source *etcd.Snapshot) (*Survey, error) {
+	s := o.NewSurvey()
+	must.Do(t, source.Scan(t.Context(), func(r etcd.Record) error {
+		s.Visit(t.Context(), scan.Parse("/registry/", r))
+		return nil
+	}))
+	return s, s.Finish(t.Context())
+}
+
 // causes returns a survey's failures as NAME=CAUSE.
-func causes(t *testing.T, r *Reader, db *storagetest.DB) string {
+func causes(t *testing.T, r *Opener, db *storagetest.DB) string {
 	var all []string
-	for _, o := range must.Get(r.Survey(t.Context(), open(t, db))).Unreadable {
+	for _, o := range must.Get(survey(t, r, open(t, db))).Unreadable {
 		if text := fmt.Sprint(o); o.Cure == "" || strings.Contains(text, password) {
 			t.Errorf("no cure, or a value: %s", text)
 		}
@@ -86,7 +97,7 @@ func TestEveryFlippedByte(t *testing.T) {
 			}, fmt.Sprint("a/", at), password)
 		}
 		got := map[string]Cause{}
-		for _, o := range must.Get(reader(t, both, daemon("--key="+key)).Survey(t.Context(), open(t, db))).Unreadable {
+		for _, o := range must.Get(survey(t, reader(t, both, daemon("--key="+key)), open(t, db))).Unreadable {
 			got[o.Key] = o.Cause
 		}
 		if got["/registry/secrets/a/sound"] != "" {
@@ -141,7 +152,7 @@ func TestPluginsThatFail(t *testing.T) {
 	upstream := answering(func(context.Context) ([]byte, error) {
 		return nil, status.Error(codes.Unknown, "bad signature. The Canonical String was TOKEN")
 	})
-	groups := Groups(must.Get(reader(t, both, upstream).Survey(t.Context(), source)).Unreadable)
+	groups := Groups(must.Get(survey(t, reader(t, both, upstream), source)).Unreadable)
 	if len(groups) != 1 || groups[0].Cause != PluginError || groups[0].Answer != "bad signature." || len(groups[0].Keys) != 100 {
 		t.Errorf("got %+v", groups)
 	}
@@ -152,7 +163,7 @@ func TestPluginsThatFail(t *testing.T) {
 			return nil, status.FromContextError(ctx.Err()).Err()
 		})
 		began := time.Now()
-		groups := Groups(must.Get(reader(t, both, hanging).Survey(t.Context(), source)).Unreadable)
+		groups := Groups(must.Get(survey(t, reader(t, both, hanging), source)).Unreadable)
 		if took := time.Since(began); len(groups) != 1 || groups[0].Cause != Outage || len(groups[0].Keys) != 100 || took != CallTime {
 			t.Errorf("after %s: %+v", took, groups)
 		}
@@ -194,27 +205,6 @@ func TestRulesApplyAsInKubeAPIServer(t *testing.T) {
 	}
 }
 
-func TestSampleSpansTheOldestAndTheNewestWrite(t *testing.T) {
-	kms := storagetest.StartKMS(t)
-	key := kms.CreateKey(region)
-	sound, stranded := plugin{Key: key}.V1(t), plugin{Key: key, Context: map[string]string{"a": "b"}}.V1(t)
-	db := storagetest.NewDB(t)
-	db.PutSecret(stranded, "a/25-oldest", password)
-	for i := range 50 {
-		db.PutSecret(sound, fmt.Sprint("a/", i), password)
-	}
-	db.PutSecret(stranded, "a/25-newest", password)
-	survey := must.Get(reader(t, both, daemon("--key="+key)).Sample(t.Context(), open(t, db), 5))
-	if survey.Objects != 52 || survey.Skipped != 47 || len(survey.Unreadable) != 2 {
-		t.Errorf("got %+v", survey)
-	}
-	// The provider's name is checked for all.
-	survey = must.Get(reader(t, "[{resources: [secrets], providers: ["+v2+"]}]", daemon("--key="+key)).Sample(t.Context(), open(t, db), 5))
-	if survey.Skipped != 0 || len(survey.Unreadable) != 52 {
-		t.Errorf("%d skipped and %d unreadable, want none and all", survey.Skipped, len(survey.Unreadable))
-	}
-}
-
 func TestAnotherEncryptionIsNoDamagedCopy(t *testing.T) {
 	write := plugin{Key: storagetest.StartKMS(t).CreateKey(region)}.V2(t)
 	sound, again := write("/k", []byte("{}")), write("/k", []byte("{}"))
@@ -239,7 +229,7 @@ func TestTheEtcdForEventsProvesNothing(t *testing.T) {
 	db := storagetest.NewDB(t)
 	db.Put("/registry/events/a/event", []byte(`{"apiVersion": "v1", "kind": "Event"}`))
 	db.Put("/registry/leases/a/lease", []byte(`{"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}`))
-	if survey, err := reader(t, both, answering(nil)).Survey(t.Context(), open(t, db)); err == nil || !strings.Contains(err.Error(), "main etcd") {
+	if survey, err := survey(t, reader(t, both, answering(nil)), open(t, db)); err == nil || !strings.Contains(err.Error(), "main etcd") {
 		t.Errorf("got %+v: %v", survey, err)
 	}
 }
@@ -258,6 +248,6 @@ func TestALaterKindOfDataKeyIsNoDamage(t *testing.T) {
 
 func TestAMissingLocalSecretIsNamed(t *testing.T) {
 	r := reader(t, "[{resources: [secrets], providers: [{aescbc: {keys: [{name: key1}]}}]}]", nil)
-	failure := r.Check(t.Context(), etcd.Record{Key: "/registry/secrets/a/b", Value: []byte("k8s:enc:aescbc:v1:key1:data")})
+	failure := r.Check(t.Context(), scan.Parse("/registry/", etcd.Record{Key: "/registry/secrets/a/b", Value: []byte("k8s:enc:aescbc:v1:key1:data")}))
 	must.Contain(t, fmt.Sprint(failure), string(WrongLocalKey), `the aescbc key "key1" cannot have 0 bytes`)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/object"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/scan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/recovery"
@@ -22,7 +23,7 @@ import (
 type Job struct {
 	Input  *etcd.Revisions
 	Prefix stored.Prefix
-	Keys   *opener.Keys
+	Keys   *opener.Opener
 	Target *Target
 	// OpenLocal asks that values under local keys open too. They never change.
 	OpenLocal bool
@@ -40,7 +41,7 @@ func (j *Job) Write(ctx context.Context, path string) (_ *Report, err error) {
 	j.counts = map[Group]int{}
 	task := terminal.Begin(ctx, "re-keying", j.Input.Len())
 	defer task.End()
-	j.omitted, err = j.Input.Rewrite(ctx, path, j.Keys.Workers(), func(r etcd.Record) ([]byte, error) {
+	j.omitted, err = j.Input.Rewrite(ctx, path, j.Keys.Workers, func(r etcd.Record) ([]byte, error) {
 		defer task.Add(1)
 		return j.edit(ctx, r)
 	})
@@ -75,7 +76,7 @@ func (j *Job) edit(ctx context.Context, r etcd.Record) ([]byte, error) {
 		return nil, nil
 	}
 
-	opened, err := j.Keys.Open(ctx, r.Key, v)
+	opened, err := j.Keys.Open(ctx, scan.Object{Record: r, Parsed: v})
 	switch f, fromKMS := errors.AsType[*fault.Error](err); {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
@@ -112,7 +113,7 @@ func (j *Job) count(g Group) {
 func (j *Job) Check(ctx context.Context, path string) error {
 	task := terminal.Begin(ctx, "reading back", j.Input.Len())
 	defer task.End()
-	return j.Input.CheckRewrite(ctx, path, j.omitted, j.Keys.Workers(), func(before, after etcd.Record) error {
+	return j.Input.CheckRewrite(ctx, path, j.omitted, j.Keys.Workers, func(before, after etcd.Record) error {
 		defer task.Add(1)
 		if err := j.checkValue(ctx, after.Key, before.Value, after.Value); err != nil {
 			return fmt.Errorf("%s: %w", after.Key, err)

@@ -63,6 +63,20 @@ func (p Prefix) Split(etcdKey string) (Key, bool) {
 	return Key{Resource: resource, Name: rest}, true
 }
 
+// Join is the inverse of Split.
+func (p Prefix) Join(key Key) string {
+	folder := key.Resource
+	if resource, group, custom := strings.Cut(folder, "."); custom {
+		folder = group + "/" + resource
+	}
+	for stored, resource := range renamed {
+		if resource == key.Resource {
+			folder = stored
+		}
+	}
+	return path.Join(string(p), folder, key.Namespace, key.Name)
+}
+
 // Internal reports whether the key is kube-apiserver's own bookkeeping, which
 // the API does not serve.
 func (k Key) Internal() bool {

@@ -11,27 +11,25 @@ import (
 	"k8s.io/apiserver/pkg/storage/value/encrypt/envelope/kmsv2"
 	kmstypes "k8s.io/apiserver/pkg/storage/value/encrypt/envelope/kmsv2/v2"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/recovery"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
 )
 
 // Provider is the kind of EncryptionConfiguration entry that wrote a value.
-type Provider string
+type Provider = encconfig.Kind
 
 // The providers.
 const (
-	Identity  Provider = "identity"
-	KMSv1     Provider = "kms:v1"
-	KMSv2     Provider = "kms:v2"
-	AESCBC    Provider = "aescbc"
-	AESGCM    Provider = "aesgcm"
-	Secretbox Provider = "secretbox"
-	Unknown   Provider = "unknown"
+	Identity  = encconfig.Identity
+	KMSv1     = encconfig.KMSv1
+	KMSv2     = encconfig.KMSv2
+	AESCBC    = encconfig.AESCBC
+	AESGCM    = encconfig.AESGCM
+	Secretbox = encconfig.Secretbox
+	Unknown   = encconfig.Unknown
 )
-
-// IsKMS reports whether p calls a plugin.
-func (p Provider) IsKMS() bool { return p == KMSv1 || p == KMSv2 }
 
 var prefixes = map[Provider]string{
 	KMSv1:     "k8s:enc:kms:v1:",
