@@ -53,7 +53,7 @@ const ReadStageComment = "read stage: kmsctl rollout puts kms first next"
 type Stage struct {
 	Purpose Purpose `json:"purpose"`
 	Summary string  `json:"summary"`
-	// Dir is the stage's folder within the plan's. Today has none.
+	// Dir is the stage's folder within the plan's. Today may have none.
 	Dir string `json:"dir,omitempty"`
 	// Outputs holds the Digest of each file in that folder, by name.
 	Outputs map[string]string `json:"outputs,omitempty"`

@@ -1,26 +1,27 @@
 package render
 
 import (
+	"cmp"
 	"encoding/base64"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 )
 
-// editControlPlane returns the Secrets that the edited document refers to.
+// editControlPlane returns the new Secrets that the edited document refers to.
 func (s *stager) editControlPlane(doc yamlfile.Draft, stage *stageFiles, r *renderer) (secrets []yamlfile.Draft, err error) {
-	spec := doc.At("spec")
-	if spec.Read().Has("template") {
-		spec = spec.At("template", "spec")
-	}
-	kubeadm := spec.At("kubeadmConfigSpec")
-	stage.edit.Configure(kubeadm.At("clusterConfiguration"), s.now.Installer.APIVersion())
+	kubeadm := doc.At("spec", "kubeadmConfigSpec")
+	stage.edit.Configure(kubeadm.At("clusterConfiguration"), s.Today.Installer.APIVersion())
 	changed, dropped := s.embedded(stage)
-	if s.now.Plugin == nil {
-		patch, err := s.prepareControlPlane(kubeadm, r)
+	changed = append(changed, s.widenedPatches(stage)...)
+	if s.Today.Plugin() == nil && stage.plugin != nil {
+		patch, err := s.prepareControlPlane(kubeadm, stage, r)
 		if err != nil {
 			return nil, err
 		}
@@ -39,15 +40,22 @@ func (s *stager) editControlPlane(doc yamlfile.Draft, stage *stageFiles, r *rend
 		}
 		secrets = append(secrets, secret...)
 	}
-	// check reads a file that has not changed from its Secret too.
-	for _, entry := range kubeadm.Items("files") {
-		for _, secret := range s.now.Installer.ObjectsOf("Secret") {
-			if secret.Name() == entry.Read().Get("contentFrom", "secret", "name").Text() && entry.Read().Get("path").Text() == s.server.config {
-				secrets = append(secrets, applicable(secret.Node))
-			}
+	return secrets, nil
+}
+
+// heldSecrets returns today's Secrets that a KubeadmControlPlane still takes its
+// EncryptionConfiguration or its plugin from, so that a stage's folder shows both.
+func (s *stager) heldSecrets(doc yamlfile.Draft) (secrets []yamlfile.Draft) {
+	for _, secret := range s.Today.Installer.ObjectsOf("Secret") {
+		needed := slices.ContainsFunc(doc.Read().Get("spec", "kubeadmConfigSpec", "files").Items(), func(entry yamlfile.Node) bool {
+			file := path.Clean(entry.Get("path").Text())
+			return entry.Get("contentFrom", "secret", "name").Text() == secret.Name() && (file == s.server.config || file == s.ManifestPath)
+		})
+		if needed {
+			secrets = append(secrets, applicable(secret.Node))
 		}
 	}
-	return secrets, nil
+	return secrets
 }
 
 // setContent puts a file in its entry, or in a new Secret if it is in one today:
@@ -66,12 +74,12 @@ func (s *stager) setContent(entry yamlfile.Draft, f embeddedFile) ([]yamlfile.Dr
 		entry.Set("content", yamlfile.Text(content.Text))
 		return nil, fitsClusterAPI(path.Base(f.Path), content.Text)
 	}
-	name := "kms-" + revision(from.Get("name").Text(), s.now.Installer.Document().Get("metadata", "name").Text(), f.Path, f.content)
+	name := "kms-" + revision(from.Get("name").Text(), s.Today.Installer.Document().Get("metadata", "name").Text(), f.Path, plan.Digest([]byte(f.content)))
 	secret := yamlfile.Map("apiVersion", "v1", "kind", "Secret").Set("metadata", yamlfile.Map("name", name))
-	if namespace := s.now.Installer.Document().Get("metadata", "namespace"); namespace.Exists() {
+	if namespace := s.Today.Installer.Document().Get("metadata", "namespace"); namespace.Exists() {
 		secret.At("metadata").Set("namespace", namespace.Draft())
 	}
-	for _, held := range s.now.Installer.ObjectsOf("Secret") { // clusterctl move and backups select by label
+	for _, held := range s.Today.Installer.ObjectsOf("Secret") { // clusterctl move and backups select by label
 		if labels := held.Get("metadata", "labels"); held.Name() == from.Get("name").Text() && labels.IsMap() {
 			secret.At("metadata").Set("labels", labels.Draft())
 		}
@@ -82,22 +90,22 @@ func (s *stager) setContent(entry yamlfile.Draft, f embeddedFile) ([]yamlfile.Dr
 }
 
 // prepareControlPlane adds what a machine needs before it can have the plugin at all.
-func (s *stager) prepareControlPlane(kubeadm yamlfile.Draft, r *renderer) ([]embeddedFile, error) {
+func (s *stager) prepareControlPlane(kubeadm yamlfile.Draft, stage *stageFiles, r *renderer) ([]embeddedFile, error) {
 	if check := s.JoinPreflight(); check != "" {
 		if registration := kubeadm.At("joinConfiguration", "nodeRegistration"); !slices.Contains(registration.Read().Get("ignorePreflightErrors").Texts(), check) {
 			registration.Append("ignorePreflightErrors", yamlfile.Text(check))
 		}
 	}
-	if s.Rootless && !strings.Contains(s.now.Installer.Scripts, "groupadd") {
+	if s.Rootless && !strings.Contains(s.Today.Installer.Scripts, "groupadd") {
 		for _, name := range []string{"groupadd", "useradd"} {
-			command, err := r.include(name, r.plan)
+			command, err := r.include(name, r.installation)
 			if err != nil {
 				return nil, err
 			}
 			kubeadm.Append("preKubeadmCommands", yamlfile.Text(command))
 		}
 	}
-	if s.Rootless && s.now.Config == nil {
+	if s.Rootless && s.Today.Config == nil {
 		kubeadm.Append("preKubeadmCommands", yamlfile.Text("chgrp "+s.Group+" "+s.server.config))
 	}
 	if s.Patches() == "" {
@@ -110,7 +118,29 @@ func (s *stager) prepareControlPlane(kubeadm yamlfile.Draft, r *renderer) ([]emb
 		if !patches.Read().Get("directory").Exists() {
 			patches.Set("directory", yamlfile.Text(releases.LivenessPatchDir))
 		}
-		files = append(files, embeddedFile{patchFile(patches.Read().Get("directory").Text()), patch})
+		files = append(files, embeddedFile{patchFile(patches.Read().Get("directory").Text()), cmp.Or(widened(patch, stage), patch)})
 	}
 	return files, err
+}
+
+// widenedPatches returns today's liveness patches that leave out too few health checks for a stage.
+func (s *stager) widenedPatches(stage *stageFiles) (files []embeddedFile) {
+	for _, held := range s.Today.Installer.Files {
+		if patch := widened(string(held.Content), stage); path.Base(held.Path) == PatchFile && patch != "" {
+			files = append(files, embeddedFile{patchFile(path.Dir(held.Path)), patch})
+		}
+	}
+	return files
+}
+
+var livezPath = regexp.MustCompile(`/livez\?[\w=&-]+`)
+
+// widened returns a liveness patch that leaves out each health check of a stage's
+// providers, or "" if it does so already.
+func widened(patch string, stage *stageFiles) string {
+	checks := excludedChecks(stage.step.Rules.Count(encconfig.KMSv1, encconfig.KMSv2))
+	if wide := livezPath.ReplaceAllStringFunc(patch, func(probe string) string { return plan.Excluding(probe, checks) }); wide != patch {
+		return wide
+	}
+	return ""
 }

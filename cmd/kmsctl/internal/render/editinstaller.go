@@ -13,31 +13,38 @@ import (
 
 // installerDocument returns no name if the stage has no such document.
 func (s *stager) installerDocument(stage *stageFiles, r *renderer) (name, text string, err error) {
-	node := s.now.Installer
+	node := s.Today.Installer
+	isToday, isTerraform := stage.Purpose == plan.Today, s.Target.Kops && !s.Target.Embeds
 	switch {
-	case s.target.Kops && !s.target.embeds:
-		text, err = r.content(s.target.fragment)
-		return s.target.fragment, text, err
-	case node == nil && s.target.Kubeadm && len(stage.edit.Mounts) == len(s.APIServerMounts()):
+	case isToday && (node == nil || isTerraform):
+		return "", "", nil
+	case isTerraform:
+		text, err = r.content(s.Target.fragment)
+		return s.Target.fragment, text, err
+	case node == nil && s.Target.Kubeadm && (stage.edit.Kept != nil || len(stage.edit.Mounts) == len(s.APIServerMounts())):
 		cluster := yamlfile.Map("apiVersion", s.Schema(), "kind", "ClusterConfiguration", "kubernetesVersion", "v"+s.Kubernetes.String())
 		stage.edit.Configure(cluster, s.Schema())
 		text, err = yamlfile.Marshal(cluster)
-		return s.target.fragment, "# A fragment: what kmsctl rollout adds to the ConfigMap kubeadm-config.\n" + text, err
+		return s.Target.fragment, "# A fragment: what kmsctl rollout adds to the ConfigMap kubeadm-config.\n" + text, err
 	case node == nil:
 		return "", "", nil
 	}
 	docs := []yamlfile.Draft{applicable(node.Document())}
-	name = s.target.fragment
-	switch node.Installer {
-	case deployment.Kops:
+	name = s.Target.fragment
+	switch {
+	case node.Installer == deployment.Kops && isToday:
+	case node.Installer == deployment.Kops:
 		err = s.editKops(docs[0].At("spec"), stage)
-	case deployment.ClusterAPI:
+	case node.Installer == deployment.ClusterAPI:
 		var secrets []yamlfile.Draft
-		secrets, err = s.editControlPlane(docs[0], stage, r)
-		docs = append(secrets, docs...)
+		if !isToday {
+			secrets, err = s.editControlPlane(docs[0], stage, r)
+		}
+		docs = slices.Concat(secrets, s.heldSecrets(docs[0]), docs)
 	default:
-		name = "kubeadm.yaml"
-		stage.edit.Configure(docs[0], node.APIVersion())
+		if name = "kubeadm.yaml"; !isToday {
+			stage.edit.Configure(docs[0], node.APIVersion())
+		}
 		for _, phase := range slices.Concat(node.ObjectsOf("InitConfiguration"), node.ObjectsOf("JoinConfiguration")) {
 			docs = append(docs, phase.Draft())
 		}
@@ -69,7 +76,7 @@ func applicable(object yamlfile.Node) yamlfile.Draft {
 
 // embedsConfig reports whether the installer's document delivers the EncryptionConfiguration.
 func (s *stager) embedsConfig() bool {
-	return !s.target.Kops || s.now.Config != nil && s.now.Config.Source.File != nil && !s.now.Installer.Spec.Get("encryptionConfig").True()
+	return !s.Target.Kops || s.Today.Config != nil && s.Today.Config.Source.File != nil && !s.Today.Installer.Spec.Get("encryptionConfig").True()
 }
 
 type embeddedFile struct {
@@ -80,10 +87,10 @@ type embeddedFile struct {
 // embedded returns the files of a stage that differ from what the installer
 // delivers today, and the paths that it no longer needs to.
 func (s *stager) embedded(stage *stageFiles) (changed []embeddedFile, dropped []string) {
-	for _, d := range stage.plan.deliveries() {
-		changed = append(changed, embeddedFile{d.nodeFile(), d.content})
+	for _, d := range stage.installation.deliveries() {
+		changed = append(changed, embeddedFile{d.nodeFile(), d.Content})
 	}
-	for _, f := range stage.plan.NodeFiles() {
+	for _, f := range stage.installation.NodeFiles() {
 		switch f.Name {
 		case PodFile:
 			changed = append(changed, embeddedFile{f, stage.program})
@@ -92,17 +99,20 @@ func (s *stager) embedded(stage *stageFiles) (changed []embeddedFile, dropped []
 			changed = append(changed, embeddedFile{f, stage.config})
 		}
 	}
-	if s.target.Kops && s.embedsConfig() {
-		changed = append(changed, embeddedFile{NodeFile{Path: s.now.Config.Source.Path}, stage.config})
+	if s.Target.Kops && s.embedsConfig() {
+		changed = append(changed, embeddedFile{NodeFile{Path: s.Today.Config.Source.Path}, stage.config})
 	}
-	for name, held := range s.held {
-		if _, kept := stage.plan.delivered[name]; !kept {
-			dropped = append(dropped, held.path)
+	if stage.plugin == nil {
+		dropped = append(dropped, s.ManifestPath)
+	}
+	for name, held := range s.Held {
+		if _, kept := stage.installation.Delivered[name]; !kept {
+			dropped = append(dropped, held.Path)
 		}
 	}
 	return slices.DeleteFunc(changed, func(f embeddedFile) bool {
-		return slices.ContainsFunc(s.now.Installer.Files, func(held deployment.File) bool {
-			return held.Path == f.Path && plan.Digest(held.Content) == plan.Digest([]byte(f.content))
+		return slices.ContainsFunc(s.Today.Installer.Files, func(held deployment.File) bool {
+			return held.Path == f.Path && plan.Same(held.Content, []byte(f.content))
 		})
 	}), dropped
 }

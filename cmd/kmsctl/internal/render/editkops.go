@@ -17,7 +17,7 @@ func (s *stager) editKops(spec yamlfile.Draft, stage *stageFiles) error {
 	changed, dropped := s.embedded(stage)
 	spec.DeleteItems("fileAssets", func(asset yamlfile.Node) bool { return slices.Contains(dropped, deployment.KopsAssetPath(asset)) })
 	for _, f := range changed {
-		for _, held := range s.now.Installer.Files {
+		for _, held := range s.Today.Installer.Files {
 			if held.Path == f.Path && held.Group != "" {
 				return fmt.Errorf("the instance group %s has its own %s, which would override a stage's; first move that file asset into the Cluster", held.Group, f.Path)
 			}
@@ -40,14 +40,11 @@ func (s *stager) editKops(spec yamlfile.Draft, stage *stageFiles) error {
 		spec.At("kubeAPIServer", "featureGates").Delete("KMSv1")
 	}
 
-	var replaced Policy
-	if s.now.Plugin != nil {
-		if replaced = s.planAt(0).NodePolicy; slices.EqualFunc(replaced.Statement, stage.plan.NodePolicy.Statement, Statement.equal) {
-			return nil
-		}
+	if !s.grantsMore {
+		return nil
 	}
 	for _, key := range s.KopsPolicyKeys() {
-		text, err := withStatements(spec.Read().Get("additionalPolicies", key).Text(), replaced, stage.plan.NodePolicy)
+		text, err := withStatements(spec.Read().Get("additionalPolicies", key).Text(), s.NodePolicy)
 		if err != nil {
 			return fmt.Errorf("additionalPolicies.%s is not a JSON list of statements: %w", key, err)
 		}
@@ -56,28 +53,25 @@ func (s *stager) editKops(spec yamlfile.Draft, stage *stageFiles) error {
 	return nil
 }
 
-// withStatements returns a list of IAM statements with the wanted ones in place of
-// those that generate wrote for today. Any other stays as it is.
-func withStatements(list string, replaced, wanted Policy) (string, error) {
+// withStatements returns a list of IAM statements with the wanted ones that it lacks. It removes none.
+func withStatements(list string, wanted Policy) (string, error) {
 	var statements []json.RawMessage
 	if strings.TrimSpace(list) != "" {
 		if err := json.Unmarshal([]byte(list), &statements); err != nil {
 			return "", err
 		}
 	}
-	canonical := func(s Statement) []byte {
-		text, _ := json.Marshal(s) // it holds only strings
-		return text
-	}
-	statements = slices.DeleteFunc(statements, func(raw json.RawMessage) bool {
-		var s Statement
-		decoder := json.NewDecoder(bytes.NewReader(raw))
-		decoder.DisallowUnknownFields()
-		return decoder.Decode(&s) == nil &&
-			slices.ContainsFunc(replaced.including(wanted).Statement, func(ours Statement) bool { return bytes.Equal(canonical(ours), canonical(s)) })
-	})
 	for _, s := range wanted.Statement {
-		statements = append(statements, canonical(s))
+		held := slices.ContainsFunc(statements, func(raw json.RawMessage) bool {
+			var other Statement
+			decoder := json.NewDecoder(bytes.NewReader(raw))
+			decoder.DisallowUnknownFields()
+			return decoder.Decode(&other) == nil && other.covers(s)
+		})
+		if !held {
+			text, _ := json.Marshal(s) // it holds only strings
+			statements = append(statements, text)
+		}
 	}
 	return terminal.ASCIIJSON(statements)
 }

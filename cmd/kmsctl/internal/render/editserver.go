@@ -2,20 +2,20 @@ package render
 
 import (
 	"cmp"
+	"fmt"
 	"path"
-	"reflect"
 	"slices"
 	"strings"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/route"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/today"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/current"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/state"
 )
 
-// This file makes a stage's EncryptionConfiguration, and says what else kube-apiserver needs.
+// This file says what kube-apiserver needs in each stage.
 
 // server is what a plan needs to know of kube-apiserver.
 type server struct {
@@ -23,8 +23,10 @@ type server struct {
 	// and text is one node's, if it is among today's files.
 	file, name, text string
 	unit             string
+	// editable says that the flags in that file are those in force, and will stay.
+	editable         bool
 	config           string // the EncryptionConfiguration on the host
-	endpoint         string
+	endpoint         string // of the edited socket
 	reloads, hasGate bool
 	// edit gives it the EncryptionConfiguration and the socket.
 	edit plan.Edit
@@ -33,111 +35,153 @@ type server struct {
 const apiServerManifest = "kube-apiserver.yaml"
 
 func (s *stager) readServer() error {
-	seen, onHost, configIsMount := s.now.ConfigPaths()
-	api, node := s.now.APIServer(), s.now.Server
-	v := server{
-		file: path.Join(s.manifestsDir(), apiServerManifest), name: apiServerManifest, config: cmp.Or(onHost, s.ConfigPath()), endpoint: s.now.Endpoint,
-		edit: plan.Edit{Config: cmp.Or(seen, s.ConfigPath()), NewFlag: s.now.Config == nil},
+	seen, onHost, configIsMount := s.Today.ConfigPaths()
+	v := &s.server
+	*v = server{
+		file: path.Join(s.ManifestsDir, apiServerManifest), name: apiServerManifest, editable: true, config: cmp.Or(onHost, s.ConfigPath()),
+		edit: plan.Edit{Config: cmp.Or(seen, s.ConfigPath()), NewFlag: s.Today.Config == nil},
 	}
-	v.edit.Kubeadm = s.target.Kubeadm || s.now.Installer != nil && s.now.Installer.Installer == deployment.Kubeadm
-	var mounts deployment.Mounts
-	if api != nil {
-		mounts = api.Mounts
+	v.edit.Kubeadm = s.Target.Kubeadm || s.Today.Installer != nil && s.Today.Installer.Installer == deployment.Kubeadm
+	if api := s.Today.APIServer(); api != nil {
 		v.hasGate, _ = api.Gate("KMSv1")
 		v.reloads = api.Reloads() && !configIsMount && s.Kubernetes.AtLeast(releases.ReloadMetrics)
-	} else if !s.target.Kops {
-		s.warnings = append(s.warnings, "kube-apiserver is not among the files, so the plan takes it for the static pod "+v.file+
+	} else if !s.Target.Kops {
+		s.staged.Warnings = append(s.staged.Warnings, "kube-apiserver is not among the files, so the plan takes it for the static pod "+v.file+
 			", which reads "+v.config+"; if it is not, add its manifest or unit to --from")
 	}
-	switch {
-	case node == nil:
-	case api.Pod != nil:
-		v.file, v.text = s.now.ManifestPath(node.Source, s.manifestsDir(), apiServerManifest), today.Text(api.Pod.Node)
-		v.edit.Kubeadm = v.edit.Kubeadm || strings.Contains(v.text, "kubeadm.kubernetes.io/")
-	default:
-		text, err := deployment.ReadFile(node.Source.Path)
-		if err != nil {
-			return err
-		}
-		v.file, v.text, v.edit.Unit = today.UnitPath(node.Source), string(text), true
-		v.name, v.unit = path.Base(v.file), path.Base(v.file)
+	if err := s.readServerFile(); err != nil {
+		return err
 	}
 
-	// show returns the path at which kube-apiserver is to see a file of the host,
-	// by its manifest and by what its installer would write in that one's place.
-	show := func(name, file string) string {
-		place := deployment.Place{Path: file}
-		located, _ := mounts.Locate(place)
-		for _, at := range []string{file, located} {
-			sees := func(mounts deployment.Mounts) bool {
-				there, _, mounted := mounts.Resolve(at)
-				return mounted && there.Canonical() == place.Canonical()
-			}
-			if s.target.Kops || sees(mounts) && (s.now.Installer == nil || sees(s.now.Installer.APIServer.Mounts)) {
-				return at
-			}
-		}
-		v.edit.Mounts = append(v.edit.Mounts, plan.Mount{Name: name, Path: path.Dir(file)})
-		return file
-	}
 	if v.edit.NewFlag {
-		v.edit.Config = show("kms-config", v.config)
+		v.edit.Config = s.show("kms-config", v.config)
 	}
-	if v.endpoint == "" {
-		v.endpoint = "unix://" + show("kms-socket", s.Socket)
+	for _, rule := range s.Today.Rules {
+		if i := slices.IndexFunc(rule.Providers, func(p state.Provider) bool { return p.Socket == s.Edited }); i >= 0 {
+			v.endpoint = cmp.Or(v.endpoint, rule.Providers[i].Entry.Get("kms", "endpoint").Text())
+		}
 	}
-	s.server = v
+	if v.endpoint == "" && s.Route.Final().Rules.Use(s.Edited.Plugin) {
+		v.endpoint = "unix://" + s.show("kms-socket", s.Socket)
+	}
+	if v.edit.Kubeadm && s.Today.Server != nil && !v.edit.Unit {
+		v.edit.Kept = s.keptForKubeadm()
+	}
 	return nil
+}
+
+// readServerFile reads kube-apiserver's own manifest or unit, if it is among the files.
+func (s *stager) readServerFile() error {
+	node, v := s.Today.Server, &s.server
+	if node == nil {
+		return nil
+	}
+	if pod := node.APIServer.Pod; pod != nil {
+		v.file, v.text = s.Today.ManifestPath(node.Source, s.ManifestsDir, apiServerManifest), current.Text(pod.Node)
+		v.edit.Kubeadm = v.edit.Kubeadm || current.WrittenByKubeadm(pod)
+		return nil
+	}
+	text, err := deployment.ReadFile(node.Source.Path)
+	if err != nil {
+		return err
+	}
+	v.file, v.text, v.edit.Unit = current.UnitPath(node.Source), string(text), true
+	v.name, v.unit = path.Base(v.file), path.Base(v.file)
+
+	var obstacle error
+	if dropIn := node.APIServer.Pos.File; path.Ext(dropIn) != ".service" {
+		obstacle = fmt.Errorf("%s: this drop-in sets kube-apiserver's command, so an edit of the unit would have no effect; "+
+			"first move that ExecStart into %s on every node", dropIn, current.OwnUnitPath(node.Source))
+	} else if v.file != current.OwnUnitPath(node.Source) {
+		obstacle = fmt.Errorf("%s is not the administrator's own unit, so an upgrade or a reboot would undo an edit and strand the Secrets; "+
+			"first copy it to %s on every node", v.file, current.OwnUnitPath(node.Source))
+	}
+	if v.edit.NewFlag && s.lastStep() > 0 {
+		return obstacle
+	}
+	// A unit may take its flags from elsewhere too, and is then left alone.
+	v.editable = obstacle == nil && strings.Contains(v.text, v.edit.Config)
+	return nil
+}
+
+// show returns the path at which kube-apiserver is to see a file of the host, by its
+// manifest and by what its installer would write in that one's place. It adds a mount if need be.
+func (s *stager) show(name, file string) string {
+	var mounts deployment.Mounts
+	if api := s.Today.APIServer(); api != nil {
+		mounts = api.Mounts
+	}
+	place := deployment.Place{Path: file}
+	located, _ := mounts.Locate(place)
+	for _, at := range []string{file, located} {
+		sees := func(mounts deployment.Mounts) bool {
+			there, _, mounted := mounts.Resolve(at)
+			return mounted && there.Canonical() == place.Canonical()
+		}
+		if s.Target.Kops || sees(mounts) && (s.Today.Installer == nil || sees(s.Today.Installer.APIServer.Mounts)) {
+			return at
+		}
+	}
+	s.server.edit.Mounts = append(s.server.edit.Mounts, plan.Mount{Name: name, Path: path.Dir(file)})
+	return file
+}
+
+// keptForKubeadm returns what the manifest has today that the configuration and its providers rely on.
+func (s *stager) keptForKubeadm() *plan.Kept {
+	kept := &plan.Kept{KMSv1Gate: s.server.hasGate}
+	keep := func(name, file string) {
+		_, mount, mounted := s.Today.APIServer().Mounts.Resolve(file)
+		known := slices.ContainsFunc(kept.Volumes, func(v plan.Volume) bool { return v.MountPath == mount.Path })
+		if mounted && mount.Source.OnHost() && !known {
+			kept.Volumes = append(kept.Volumes, plan.Volume{Name: name, HostPath: mount.Source.Path, MountPath: mount.Path, Type: mount.Type})
+		}
+	}
+	keep("kms-config", s.server.edit.Config)
+	endpoints := []string{s.server.endpoint}
+	if s.Today.Config != nil {
+		for _, provider := range s.Today.Config.Rules.KMS() {
+			endpoints = append(endpoints, provider.Endpoint)
+		}
+	}
+	for _, endpoint := range endpoints {
+		if socket, err := encconfig.SocketOf(endpoint); err == nil {
+			keep("kms-socket", socket)
+		}
+	}
+	return kept
 }
 
 func (s *stager) todaysServer(stage *stageFiles) {
 	config := plan.File{Path: s.server.config, Absent: true}
-	if s.now.Config != nil {
-		stage.config, stage.edit.Config = today.Text(s.now.Config.Node), s.server.edit.Config
-		config = s.heldFile(ConfigFile, s.server.config, stage.config)
-		config.Secret = s.configIsSecret()
-	}
 	stage.edit.Unit = s.server.edit.Unit
+	if s.Today.Config != nil {
+		stage.config = current.Text(s.Today.Config.Node)
+		config = heldFile(ConfigFile, s.server.config, stage.config)
+		// A stage that leaves kube-apiserver alone has this edit too.
+		stage.edit.Config, stage.edit.Kubeadm, stage.edit.Kept = s.server.edit.Config, s.server.edit.Kubeadm, s.server.edit.Kept
+	}
 	stage.APIServer = plan.Component{Files: s.serverFiles(config, stage.edit), Unit: s.server.unit}
 }
 
-// configIsSecret also counts a key that is only left in a comment.
-func (s *stager) configIsSecret() bool {
-	if s.now.Config == nil {
-		return false
-	}
-	text := today.Text(s.now.Config.Node)
-	return s.holdsSecret(text) || strings.Contains(text, "secret:")
-}
-
 func (s *stager) serverFiles(config plan.File, edit plan.Edit) []plan.File {
-	// A unit may take its flags from elsewhere, and is then left alone.
-	if edit.Unit && !s.server.edit.NewFlag && !strings.Contains(s.server.text, s.server.edit.Config) {
+	if !s.server.editable {
 		return []plan.File{config}
 	}
 	return []plan.File{config, {Path: s.server.file, Edit: &edit}}
 }
 
-func countProviders(rules []route.Rule, kinds ...string) (count int) {
-	for _, rule := range rules {
-		for _, provider := range rule.Providers {
-			if slices.Contains(kinds, provider.Kind) {
-				count++
-			}
-		}
-	}
-	return count
-}
-
 func (s *stager) changeServer(stage, before *stageFiles) (err error) {
 	rules := stage.step.Rules
-	if route.SameRules(rules, before.step.Rules) {
-		stage.config, stage.edit, stage.APIServer = before.config, before.edit, before.APIServer
+	if stage.config, err = s.encryptionConfig(rules); err != nil {
+		return err
+	}
+	if rules.SameProviders(before.step.Rules) {
+		if !plan.Same([]byte(stage.config), []byte(before.config)) { // else the stage's has the mark of a read stage
+			stage.config = before.config
+		}
+		stage.edit, stage.APIServer = before.edit, before.APIServer
 		stage.APIServer.Restart = plan.Unchanged
 		return nil
-	}
-	if stage.config, err = s.encryptionConfig(stage.step); err != nil {
-		return err
 	}
 	file := NodeFile{Name: ConfigFile, Path: s.server.config, Mode: "0600", Group: "root"}
 	if s.Group != "" {
@@ -147,60 +191,22 @@ func (s *stager) changeServer(stage, before *stageFiles) (err error) {
 	if err != nil {
 		return err
 	}
-	config.Secret = s.configIsSecret()
+	config.Secret = config.Secret || before.APIServer.Files[0].Secret // a node may be given it in place of today's
 
 	edit := s.server.edit
-	edit.DropKMSv1Gate = s.server.hasGate && countProviders(rules, plan.KMSv1) == 0 && countProviders(before.step.Rules, plan.KMSv1) > 0
+	edit.DropKMSv1Gate = s.server.hasGate && s.server.editable && rules.Count(encconfig.KMSv1) == 0 && before.step.Rules.Count(encconfig.KMSv1) > 0
 	restart := plan.ByKubelet
 	switch {
-	case s.server.reloads && !edit.DropKMSv1Gate && reflect.DeepEqual(edit.Mounts, before.edit.Mounts):
+	case s.server.reloads && !edit.DropKMSv1Gate && slices.Equal(edit.Mounts, before.edit.Mounts):
 		edit, restart = before.edit, plan.ByReload
 	case edit.Unit:
 		restart = plan.BySystemd
 	default:
-		edit.Exclude = excludedChecks(countProviders(rules, plan.KMSv1, plan.KMSv2))
+		edit.Exclude = excludedChecks(rules.Count(encconfig.KMSv1, encconfig.KMSv2))
 		edit.ExcludeFromLivez = s.Kubernetes.Before(releases.LivezIgnoresKMS)
-		edit.Revision = revision(plan.Digest([]byte(s.server.text)), before.edit.Revision, before.Config, plan.Digest([]byte(stage.config)))
+		edit.Revision = revision(plan.Digest([]byte(s.server.text)), before.edit.Revision, before.Config, config.Digest)
 	}
 	stage.edit = edit
 	stage.APIServer = plan.Component{Files: s.serverFiles(config, edit), Restart: restart, Unit: s.server.unit, Revision: edit.Revision}
 	return nil
-}
-
-// encryptionConfig leaves out today's comments, in which an old key may linger.
-func (s *stager) encryptionConfig(step route.Step) (string, error) {
-	config := yamlfile.Map("apiVersion", "apiserver.config.k8s.io/v1", "kind", "EncryptionConfiguration")
-	for i, rule := range step.Rules {
-		entry := yamlfile.Map()
-		for _, resource := range rule.Resources {
-			entry.Append("resources", yamlfile.Text(resource))
-		}
-		for j, provider := range rule.Providers {
-			switch {
-			case provider.New:
-				entry.Append("providers", yamlfile.Map().Set("kms", s.kmsProvider(provider)))
-			case provider.Kind != plan.Identity:
-				entry.Append("providers", provider.Entry.Draft().Bare())
-			case j == 0 && s.final().Rules[i].Providers[0].Kind != plan.Identity:
-				entry.Append("providers", yamlfile.Map().Set(plan.Identity, yamlfile.Map().WithComment(plan.ReadStageComment)))
-			default:
-				entry.Append("providers", yamlfile.Map().Set(plan.Identity, yamlfile.Map()))
-			}
-		}
-		config.Append("resources", entry)
-	}
-	return yamlfile.Marshal(config)
-}
-
-// kmsProvider takes its settings from the provider that it replaces.
-func (s *stager) kmsProvider(provider route.Provider) yamlfile.Draft {
-	kms, replaced := yamlfile.Map(), provider.Entry.Get("kms")
-	if provider.Kind == plan.KMSv2 {
-		kms.Set("apiVersion", yamlfile.Text("v2"))
-	}
-	kms.Set("name", yamlfile.Text(provider.Name)).Set("endpoint", yamlfile.Text(s.server.endpoint))
-	if size := replaced.Get("cachesize"); size.Exists() && provider.Kind == plan.KMSv1 {
-		kms.Set("cachesize", size.Draft().Bare())
-	}
-	return kms.Set("timeout", yamlfile.Text(cmp.Or(replaced.Get("timeout").Text(), "3s")))
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/route"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/state"
 )
 
 var (
@@ -19,7 +19,7 @@ var (
 	typeNotify = regexp.MustCompile(`(?m)^[ \t]*Type[ \t]*=[ \t]*notify[ \t]*$`)
 )
 
-func (s *stager) editUnit(plugin *route.Plugin) (string, error) {
+func (s *stager) editUnit(plugin *state.Plugin) (string, error) {
 	base := s.base
 	switch {
 	case base.Wrapper != "":
@@ -65,7 +65,7 @@ func (s *stager) editUnit(plugin *route.Plugin) (string, error) {
 // fromDropIn reports whether a variable has a value today that the unit alone does not give it.
 func (s *stager) fromDropIn(name string) bool {
 	value, set := s.base.Env[name]
-	alone := load([]File{{Name: UnitFile, Content: s.baseText}}, deployment.Options{}, new(finding.Report))
+	alone := Load([]File{{Name: UnitFile, Content: s.baseText}}, deployment.Options{}, new(finding.Report))
 	return set && !slices.ContainsFunc(alone.Nodes, func(node *deployment.Node) bool {
 		return slices.ContainsFunc(node.Plugins, func(plugin *deployment.Plugin) bool { return plugin.Env[name] == value })
 	})

@@ -1,12 +1,11 @@
 package render
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"maps"
-	"path"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -87,28 +86,52 @@ func grants(daemon config.Config, key config.Key, current []keyname.Name) []Stat
 	return statements
 }
 
-// setPolicies gives the statements to the identity that calls KMS.
-func (p *Plan) setPolicies(role string, statements []Statement) {
-	p.KeyPolicy = allow(statements...)
-	p.NodePolicy, p.RoleName = p.KeyPolicy, ""
-	if role != "" {
-		p.RoleName = path.Base(role)
-		p.NodePolicy = allow(Statement{Action: []string{"sts:AssumeRole"}, Resource: []string{role}})
-	}
+// Grant sets the policies for a daemon with one key, which may name any of arns.
+func (p *Installation) Grant(daemon config.Config, arns []keyname.Name) {
+	p.KeyPolicy = allow(grants(daemon, daemon.Keys[0], arns)...)
+	p.NodePolicy, p.RoleName = nodePolicy(daemon, p.KeyPolicy), roleName(daemon)
 }
 
-// including returns the policy with the statements of another that it lacks.
+// nodePolicy returns what the identity that a daemon starts with needs, for it to have keys.
+func nodePolicy(daemon config.Config, keys Policy) Policy {
+	if daemon.RoleARN == "" {
+		return keys
+	}
+	return allow(Statement{Action: []string{"sts:AssumeRole"}, Resource: []string{daemon.RoleARN}})
+}
+
+func roleName(daemon config.Config) string {
+	return daemon.RoleARN[strings.LastIndex(daemon.RoleARN, "/")+1:]
+}
+
+// including returns a policy that allows what either does, without a statement that another covers.
 func (p Policy) including(other Policy) Policy {
 	statements := slices.Clone(p.Statement)
 	for _, statement := range other.Statement {
-		if !slices.ContainsFunc(statements, statement.equal) {
-			statements = append(statements, statement)
+		if !allow(statements...).allows(statement) {
+			statements = append(slices.DeleteFunc(statements, statement.covers), statement)
 		}
 	}
 	return allow(statements...)
 }
 
-func (s Statement) equal(other Statement) bool { return reflect.DeepEqual(s, other) }
+// allows reports whether each of the statements is covered by one of the policy's.
+func (p Policy) allows(statements ...Statement) bool {
+	return !slices.ContainsFunc(statements, func(wanted Statement) bool {
+		return !slices.ContainsFunc(p.Statement, func(held Statement) bool { return held.covers(wanted) })
+	})
+}
+
+// covers reports whether a statement allows all that another does, under the same condition.
+func (s Statement) covers(other Statement) bool {
+	holdsAll := func(held, wanted []string) bool {
+		return !slices.ContainsFunc(wanted, func(item string) bool { return !slices.Contains(held, item) })
+	}
+	// A condition holds only strings, and in JSON an empty map is as good as none.
+	own, _ := json.Marshal(s.Condition)
+	theirs, _ := json.Marshal(other.Condition)
+	return s.Effect == other.Effect && bytes.Equal(own, theirs) && holdsAll(s.Action, other.Action) && holdsAll(s.Resource, other.Resource)
+}
 
 // maxPolicySize is IAM's limit on all the inline policies of a role, without white space.
 const maxPolicySize = 10240

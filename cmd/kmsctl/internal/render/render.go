@@ -1,3 +1,5 @@
+// Package render writes a state as files: pods, units, installers' documents,
+// IAM policies and the steps to take. For a running cluster it edits today's.
 package render
 
 import (
@@ -7,6 +9,7 @@ import (
 	"strings"
 	"text/template"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
@@ -19,15 +22,15 @@ type File struct {
 	Private       bool // it holds local keys or credentials, or may come to
 }
 
-// renderer makes the files of one plan.
+// renderer makes the files of one installation.
 type renderer struct {
-	plan      *Plan
-	templates *template.Template
-	steps     int
+	installation *Installation
+	templates    *template.Template
+	steps        int
 }
 
-func newRenderer(p *Plan) *renderer {
-	r := &renderer{plan: p}
+func newRenderer(p *Installation) *renderer {
+	r := &renderer{installation: p}
 	r.templates = template.Must(template.New("").Funcs(template.FuncMap{
 		"yaml":        yamlScalar,
 		"hcl":         hclString,
@@ -35,6 +38,8 @@ func newRenderer(p *Plan) *renderer {
 		"systemdWord": systemdWord,
 		"systemdArg":  systemdArg,
 		"shell":       shellWord,
+		"nodeImage":   nodeImage,
+		"kopsName":    kopsName,
 		"json":        terminal.ASCIIJSON,
 		"cloudInit":   cloudInit,
 		"join":        strings.Join,
@@ -47,8 +52,8 @@ func newRenderer(p *Plan) *renderer {
 	return r
 }
 
-// Render returns a plan's files, with the steps last.
-func Render(p *Plan) ([]File, error) {
+// Render returns a new cluster's files, with the steps last.
+func Render(p *Installation) ([]File, error) {
 	r := newRenderer(p)
 	var files []File
 	for _, name := range p.fileNames() {
@@ -56,31 +61,31 @@ func Render(p *Plan) ([]File, error) {
 		if err != nil {
 			return nil, err
 		}
-		files = append(files, File{name, content, name == ConfigFile || p.hasProxyPassword()})
+		files = append(files, File{name, content, name == ConfigFile || plan.HoldsSecret([]byte(content))})
 	}
-	if p.target.Name == ClusterAPI {
+	if p.Target.Name == ClusterAPI {
 		return files, r.checkClusterAPILimit()
 	}
 	return files, nil
 }
 
-func (p *Plan) fileNames() []string {
+func (p *Installation) fileNames() []string {
 	var names []string
-	if p.target.fragment != "" {
-		names = append(names, p.target.fragment)
+	if p.Target.fragment != "" {
+		names = append(names, p.Target.fragment)
 	}
-	if !p.target.embeds {
+	if !p.Target.Embeds {
 		for _, f := range slices.Backward(p.NodeFiles()) {
 			names = append(names, f.Name)
 		}
 	}
-	if p.target.Kops {
+	if p.Target.Kops {
 		names = append(names, ConfigFile) // kops takes it as a secret
 	}
 	return append(append(names, p.policyFiles()...), StepsFile)
 }
 
-func (p *Plan) policyFiles() (names []string) {
+func (p *Installation) policyFiles() (names []string) {
 	if p.PodSecurityPolicy {
 		names = append(names, PSPFile)
 	}
@@ -94,16 +99,16 @@ func (p *Plan) policyFiles() (names []string) {
 func (r *renderer) content(name string) (string, error) {
 	switch name {
 	case NodePolicyFile:
-		return r.plan.NodePolicy.file()
+		return r.installation.NodePolicy.file()
 	case RolePolicyFile:
-		return r.plan.KeyPolicy.file()
+		return r.installation.KeyPolicy.file()
 	case RecipientsFile, KEKFile, CABundleFile:
-		return r.plan.delivered[name].content, nil
+		return r.installation.Delivered[name].Content, nil
 	}
-	return r.include(name+".tmpl", r.plan)
+	return r.include(name+".tmpl", r.installation)
 }
 
-func (r *renderer) include(name string, p *Plan) (string, error) {
+func (r *renderer) include(name string, p *Installation) (string, error) {
 	var text strings.Builder
 	err := r.templates.ExecuteTemplate(&text, name, p)
 	return text.String(), err
@@ -115,7 +120,7 @@ func (r *renderer) step(title string) string {
 }
 
 func (r *renderer) checkClusterAPILimit() error {
-	for _, f := range r.plan.NodeFiles() {
+	for _, f := range r.installation.NodeFiles() {
 		content, err := r.content(f.Name)
 		if err != nil {
 			return err

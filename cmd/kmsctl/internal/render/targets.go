@@ -1,6 +1,10 @@
 package render
 
-import "github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
+import (
+	"slices"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
+)
 
 // The names of the generated files.
 const (
@@ -17,16 +21,31 @@ const (
 	StepsFile      = "STEPS.md"
 )
 
+// Values for help and messages.
+const (
+	ExampleKey    = "arn:aws:kms:eu-west-1:111122223333:key/1234abcd-12ab-34cd-56ef-1234567890ab"
+	ExampleImage  = "registry.example.com/aws-encryption-provider:v1"
+	DefaultBinary = "/usr/bin/aws-encryption-provider"
+)
+
 // A Target is one way to install the plugin.
 type Target struct {
 	Name     string
 	Summary  string
 	Example  string // flags that show what is particular to it
 	fragment string // the installer's own file, if there is an installer
-	embeds   bool   // the fragment holds the files that go onto a node
+	Embeds   bool   // the fragment holds the files that go onto a node
 	Kops     bool   // kops runs kube-apiserver
 	Kubeadm  bool   // kubeadm runs kube-apiserver
 	Unit     bool   // the plugin is a systemd service, not a static pod
+}
+
+// ReplacesNodes reports whether the installer owns the nodes' files.
+func (t Target) ReplacesNodes() bool { return t.Kops || t.Embeds }
+
+// TargetNamed returns one of Targets.
+func TargetNamed(name string) Target {
+	return Targets[slices.IndexFunc(Targets, func(t Target) bool { return t.Name == name })]
 }
 
 // ClusterAPI names the target for Cluster API.
@@ -36,7 +55,7 @@ const ClusterAPI = "cluster-api"
 var Targets = []Target{
 	{
 		Name: "kops", Summary: "Write the fields of a kops Cluster",
-		Example: "--kops-version 1.34", fragment: "cluster.yaml", embeds: true, Kops: true,
+		Example: "--kops-version 1.34", fragment: "cluster.yaml", Embeds: true, Kops: true,
 	},
 	{
 		Name: "terraform", Summary: "Write the arguments of Terraform's kops_cluster",
@@ -48,7 +67,7 @@ var Targets = []Target{
 	},
 	{
 		Name: ClusterAPI, Summary: "Write the fields of a KubeadmControlPlane",
-		Example: "--cluster-api-version v1beta1", fragment: "control-plane.yaml", embeds: true, Kubeadm: true,
+		Example: "--cluster-api-version v1beta1", fragment: "control-plane.yaml", Embeds: true, Kubeadm: true,
 	},
 	{
 		Name: "systemd", Summary: "Write a systemd service",

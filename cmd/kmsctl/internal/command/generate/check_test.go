@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/check"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/planner"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 )
@@ -39,7 +40,7 @@ func optionsFor(target render.Target, minor int, recipients string) [][]string {
 		"--listen=/srv/kubernetes/kube-apiserver/my kms/é.sock", "--encryption-context=a={{ b }} $(c) ${d} %e: 'f' #😀",
 	}
 	if minor >= 29 {
-		everything = append(everything, "--"+render.RecipientsFlag, recipients)
+		everything = append(everything, "--"+planner.RecipientsFlag, recipients)
 	}
 	sets := [][]string{nil, everything}
 	if minor < 25 && !target.Unit {

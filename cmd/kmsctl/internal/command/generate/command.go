@@ -9,14 +9,14 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/planner"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 )
 
 type options struct {
-	render.Options
+	planner.Options
 	from  []string
 	out   string
 	force bool
@@ -24,7 +24,7 @@ type options struct {
 
 // Command returns `kmsctl generate`.
 func Command() *cobra.Command {
-	o := &options{Options: render.Options{Daemon: render.DaemonFlags{}}}
+	o := &options{}
 	cmd := &cobra.Command{
 		Use:   "generate TARGET --key KEY --image IMAGE --kubernetes-version V [--out DIR]",
 		Short: "Write everything that an installer needs to run the plugin",
@@ -35,8 +35,8 @@ path and right for the versions given. It uses no network.
 The daemon's own flags pass through, and the policy follows them.
 
 For a running cluster, name its files with --from. The result is then a plan of
-at most three stages, for kmsctl rollout. What the flags do not mention stays as
-it is, and an empty value removes one of the daemon's flags.`,
+a few stages, for kmsctl rollout. What the flags do not mention stays as it is,
+and an empty value removes one of the daemon's flags.`,
 		Example: `  # Print what kubeadm needs
   kmsctl generate kubeadm --kubernetes-version 1.34 --image ` + render.ExampleImage + ` \
     --key ` + render.ExampleKey + `
@@ -63,19 +63,10 @@ it is, and an empty value removes one of the daemon's flags.`,
 		},
 	}
 	flags := cmd.PersistentFlags()
-	flags.StringVar(&o.Image, "image", "", "the plugin's container image (required, except for systemd)")
-	flags.StringVar(&o.Kubernetes, "kubernetes-version", "", "the control plane's version, such as 1.34.3 (required)")
-	flags.StringSliceVar(&o.KeyARNs, "key-arn", nil, "for the policy, the key ARN behind an alias or key id; repeat it for each key that an alias will name")
-	flags.StringVar(&o.KMSAPI, "kms-api", "", "the KMS API's `version`, v1 or v2 (default: v2 if --kubernetes-version is 1.29 or later, or else today's, or v1)")
-	flags.StringArrayVar(&o.Env, "env", nil, "`NAME=VALUE` for the plugin, such as HTTPS_PROXY or AWS_USE_FIPS_ENDPOINT; repeatable")
-	flags.StringVar(&o.CABundle, render.CABundleFlag, "", "a `file` of PEM certificates on this machine, for the plugin to trust instead of the usual roots")
-	flags.StringArrayVar(&o.from, "from", nil, "plan a change from the files at this `path`; more paths may follow")
-	flags.StringVar(&o.CurrentKeyARN, "current-key-arn", "", "with --from, the key `ARN` behind today's alias or key id")
-	flags.BoolVar(&o.Prune, "prune", false, "with --from, also drop each provider, key and context that only reads")
-	flags.BoolVar(&o.ToUpstream, "to-upstream", false, "with --from, --image or --binary is kubernetes-sigs/aws-encryption-provider")
+	o.AddFlags(flags)
+	flags.StringArrayVar(&o.from, "from", nil, "plan a change of a running cluster from the files at this `path`; more paths may follow")
 	flags.StringVar(&o.out, "out", "", "write the files into this folder instead of printing them")
 	flags.BoolVar(&o.force, "force", false, "replace files that are already in that folder")
-	o.Daemon.AddTo(flags)
 	for _, t := range render.Targets {
 		cmd.AddCommand(o.command(t))
 	}
@@ -104,25 +95,8 @@ func (o *options) command(t render.Target) *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(cmd *cobra.Command, paths []string) error { return o.run(cmd, t, paths) },
 	}
-	flags := cmd.Flags()
-	if t.Kops {
-		flags.StringVar(&o.Kops, "kops-version", "", "the version of kops (default: that of Kubernetes, its lower bound)")
-	} else {
-		flags.BoolVar(&o.Rootless, "rootless", false, "kube-apiserver does not run as root: share the socket with the group in --socket-group")
-	}
-	if t.Name == render.ClusterAPI {
-		flags.StringVar(&o.ClusterAPI, "cluster-api-version", "v1beta2", "the API version of the KubeadmControlPlane: v1beta1 or v1beta2")
-	}
-	if t.Unit {
-		flags.StringVar(&o.Binary, "binary", "", "where the daemon is on a node (default "+render.DefaultBinary+")")
-	} else {
-		flags.BoolVar(&o.SELinux, "selinux", false, "give the pod the label spc_t, for nodes that enforce SELinux")
-		flags.BoolVar(&o.PodSecurityPolicy, "pod-security-policy", false, "add a PodSecurityPolicy and its binding (Kubernetes up to 1.24)")
-	}
-	if !t.Kops && t.Name != render.ClusterAPI {
-		flags.StringVar(&o.ManifestsDir, "manifests", "", "with --from, the nodes' `folder` of static pods (default "+releases.ManifestsDir+")")
-	}
-	complete(cmd, flags)
+	o.AddTargetFlags(cmd.Flags(), t)
+	complete(cmd, cmd.Flags())
 	return cmd
 }
 
@@ -138,7 +112,7 @@ func complete(cmd *cobra.Command, flags *pflag.FlagSet) {
 			directive = cobra.ShellCompDirectiveFilterDirs
 		case "kms-api":
 			choices = []string{"v1", "v2"}
-		case render.RecipientsFlag, render.KEKFlag, render.CABundleFlag, "from":
+		case planner.RecipientsFlag, planner.KEKFlag, planner.CABundleFlag, "from":
 			directive = cobra.ShellCompDirectiveDefault
 		}
 		// This fails only for a flag that is unknown or already has a function.
@@ -150,26 +124,20 @@ func (o *options) run(cmd *cobra.Command, t render.Target, paths []string) error
 	if err := checkOut(cmd); err != nil {
 		return err
 	}
-	if cmd.Flags().Changed(render.CABundleFlag) && o.CABundle == "" {
-		return errors.New("--ca-bundle is empty; name a file, or leave it out")
-	}
+	o.Target = t
 	if len(o.from) > 0 {
-		return o.runStaged(cmd, t, append(o.from, paths...))
+		return o.runStaged(cmd, append(o.from, paths...))
 	}
-	for _, flag := range []string{"current-key-arn", "prune", "to-upstream", "manifests"} {
+	for _, flag := range planner.RunningFlags {
 		if cmd.Flags().Changed(flag) {
 			return fmt.Errorf("--%s is about a running cluster; name its files with --from", flag)
 		}
 	}
-	p, err := render.New(t, &o.Options)
+	files, warnings, err := planner.Install(o.Options)
 	if err != nil {
 		return err
 	}
-	files, err := render.Render(p)
-	if err != nil {
-		return err
-	}
-	return o.emit(cmd, files, p.Warnings)
+	return o.emit(cmd, files, warnings)
 }
 
 // emit prints the files, or writes them into --out.
@@ -180,7 +148,7 @@ func (o *options) emit(cmd *cobra.Command, files []render.File, warnings []confi
 	if o.out == "" {
 		return printFiles(cmd.OutOrStdout(), files)
 	}
-	if err := writeFiles(o.out, files, o.force); err != nil {
+	if err := render.Write(o.out, files, o.force); err != nil {
 		return err
 	}
 	return printWritten(cmd.OutOrStdout(), o.out, files)

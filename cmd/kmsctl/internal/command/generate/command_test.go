@@ -8,6 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/planner"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 )
@@ -37,10 +38,10 @@ func TestRefusals(t *testing.T) {
 		"port 8080 is taken":                    commandLine("kops", "1.34", "--health-port=8080"),
 		"systemd cannot run":                    commandLine("systemd", "1.34", "--binary=bin/daemon"),
 		`"a b" is not a group;`:                 commandLine("systemd", "1.34", "--socket-group=a b"),
-		"only KMS v2 stores a recovery copy":    commandLine("pod", "1.28", "--"+render.RecipientsFlag, public),
-		"Cluster API allows a file 10240":       commandLine(render.ClusterAPI, "1.34", "--"+render.RecipientsFlag, must.TempFile(t, many.String())),
-		"holds a private key":                   with("--"+render.RecipientsFlag, private),
-		"no such file":                          with("--"+render.RecipientsFlag, public+".missing"),
+		"only KMS v2 stores a recovery copy":    commandLine("pod", "1.28", "--"+planner.RecipientsFlag, public),
+		"Cluster API allows a file 10240":       commandLine(render.ClusterAPI, "1.34", "--"+planner.RecipientsFlag, must.TempFile(t, many.String())),
+		"holds a private key":                   with("--"+planner.RecipientsFlag, private),
+		"no such file":                          with("--"+planner.RecipientsFlag, public+".missing"),
 		"--image: it is missing":                with("--image="),
 		`"<IMAGE>" is not an image reference`:   with("--image=<IMAGE>"),
 		"unfilled placeholder":                  with("--key", "<KEY>"),
@@ -164,9 +165,6 @@ func TestBadOut(t *testing.T) {
 		if _, _, err := execute(commandLine("pod", "1.34", "--force", "--out", out)...); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("--out %q: got %v, want %q", out, err, want)
 		}
-	}
-	if checkFolder("/etc/kubernetes/./manifests/") == nil || checkFolder("manifests") != nil {
-		t.Error("only the kubelet's own folder should be refused")
 	}
 }
 

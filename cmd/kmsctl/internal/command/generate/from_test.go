@@ -246,8 +246,9 @@ func TestKopsCluster(t *testing.T) {
 
 	moved := from(t, "kops", readSite(t, s.stage(3).dir), "--key", otherRegion)
 	must.Contain(t, moved.stage(1).file("cluster.yaml"), "s3:GetObject", render.ExampleKey, otherRegion)
-	if last := moved.stage(3).file("cluster.yaml"); strings.Contains(last, render.ExampleKey) || !strings.Contains(last, "s3:GetObject") {
-		t.Errorf("the last stage keeps the old key, or loses another grant:\n%s", last)
+	must.Contain(t, moved.stage(3).file("cluster.yaml"), "s3:GetObject", render.ExampleKey)
+	if narrow := moved.file(plan.NarrowPolicyFile); strings.Contains(narrow, render.ExampleKey) || !strings.Contains(narrow, otherRegion) {
+		t.Errorf("the narrow policy keeps the old key, or lacks the new:\n%s", narrow)
 	}
 	wantList(t, "retired keys", moved.RetiredKeys, render.ExampleKey)
 }
@@ -280,8 +281,10 @@ func TestSeveralSockets(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 	both := today.with(configPath, configHeader+rule("secrets", kmsProvider("v2", "old"))+rule("configmaps", second))
-	if _, err := tryFrom(t, "pod", both.write(t), "--format=envelope"); err == nil || !strings.Contains(err.Error(), "several sockets") {
-		t.Errorf("got %v", err)
+	for _, rule := range from(t, "pod", both, "--format=envelope").Stages[1].Rules {
+		if !rule.Affected {
+			t.Errorf("%s are not rewritten in the new format", rule.Resources)
+		}
 	}
 }
 

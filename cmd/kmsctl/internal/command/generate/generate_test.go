@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/planner"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/awkward"
@@ -179,9 +180,9 @@ func TestEveryDaemonFlagPassesThrough(t *testing.T) {
 		"--previous-key=" + earlierKey, "--previous-encryption-context=", "--previous-encryption-context=c=d",
 	}
 	offered := pflag.NewFlagSet("", pflag.ContinueOnError)
-	render.DaemonFlags{}.AddTo(offered)
+	planner.DaemonFlags{}.AddTo(offered)
 	offered.VisitAll(func(f *pflag.Flag) {
-		if f.Name != render.RecipientsFlag && f.Name != render.KEKFlag && !strings.Contains(strings.Join(flags, " "), "--"+f.Name) {
+		if f.Name != planner.RecipientsFlag && f.Name != planner.KEKFlag && !strings.Contains(strings.Join(flags, " "), "--"+f.Name) {
 			t.Errorf("decide whether --%s needs more than passing through, then add it here", f.Name)
 		}
 	})
@@ -204,7 +205,7 @@ func TestRecipientsReachThePlugin(t *testing.T) {
 	recipient := newIdentity(t).Recipient().String()
 	local := must.TempFile(t, "\ufeff# {{ kept in the safe }}\r\n"+recipient+" \r\n")
 	for _, target := range podTargets {
-		o := generate(t, target, "1.34", "--"+render.RecipientsFlag, local)
+		o := generate(t, target, "1.34", "--"+planner.RecipientsFlag, local)
 		pod := o.pod().Spec
 		mount := pod.Containers[0].VolumeMounts[1]
 		wantList(t, target, []string{o.onNode(render.RecipientsFile), o.daemon().RecoveryRecipientsFile, mount.MountPath, pod.Volumes[1].HostPath.Path},
@@ -213,7 +214,7 @@ func TestRecipientsReachThePlugin(t *testing.T) {
 			t.Errorf("%s: the plugin may rewrite its recipients", target)
 		}
 	}
-	o := generate(t, "systemd", "1.34", "--"+render.RecipientsFlag, local)
+	o := generate(t, "systemd", "1.34", "--"+planner.RecipientsFlag, local)
 	must.Contain(t, o.file(render.UnitFile), "--recovery-recipients-file="+render.RecipientsPath)
 	must.Contain(t, o.file(render.StepsFile), "place recovery-recipients.txt "+render.RecipientsPath)
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/today"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/current"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
@@ -140,7 +140,7 @@ func readNode(t *testing.T, dir string) modelNode {
 	loaded := deployment.Load(must.Get(deployment.List([]string{dir}, nil)), deployment.Options{}, new(finding.Report))
 	node := loaded.Nodes[0]
 	if len(node.Configs) > 0 {
-		rules := decode[apiserverv1.EncryptionConfiguration](t, today.Text(node.Configs[0].Node)).Resources
+		rules := decode[apiserverv1.EncryptionConfiguration](t, current.Text(node.Configs[0].Node)).Resources
 		for _, rule := range slices.Backward(rules) {
 			var providers []string
 			for _, p := range rule.Providers {

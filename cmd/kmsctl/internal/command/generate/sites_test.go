@@ -241,3 +241,6 @@ func (s staged) apply(node site, n int) {
 		s.t.Fatalf("the node has not reached stage %d: %v", n, node)
 	}
 }
+
+// file returns one that lies beside the stages' folders.
+func (s staged) file(name string) string { return output{s.t, s.Target, s.dir}.file(name) }

@@ -1,153 +1,204 @@
 package route
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
-	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/state"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
 )
 
-func (r Route) ends() (today, final State) { return r.Steps[0].State, r.Steps[len(r.Steps)-1].State }
-
-// EncryptsPlaintext reports whether the route rewrites what may be stored as plaintext.
+// EncryptsPlaintext reports whether the route encrypts what is written as plaintext today.
 func (r Route) EncryptsPlaintext() bool {
-	today, final := r.ends()
-	for i, rule := range today.Rules {
-		if rule.writer().Kind == plan.Identity && final.Rules[i].writer().Kind != plan.Identity {
+	for i, rule := range r.Today().Rules {
+		if rule.Writer().IsIdentity() && !r.Final().Rules[i].Writer().IsIdentity() {
 			return true
 		}
 	}
 	return false
 }
 
-// RetiredKeys returns the ARNs that today's flags name, and the last step's surely do not.
-// Others are the keys of the node's other plugins.
-func (r Route) RetiredKeys(others []config.Key) (arns []string) {
-	today, final := r.ends()
-	if today.Plugin == nil {
+// Decrypts returns the entries of the rules whose resources become plaintext.
+func (r Route) Decrypts() (entries []string) {
+	for i, rule := range r.Today().Rules {
+		if r.goals[i].Plaintext && !rule.IsExemption() {
+			entries = append(entries, rule.Resources...)
+		}
+	}
+	return entries
+}
+
+func namedKeys(s state.State) (keys []keyname.Name) {
+	for _, name := range s.PluginNames() {
+		for socket := range s.Plugins[name].Keys {
+			keys = append(keys, s.Plugins[name].NamedKeys(socket)...)
+		}
+	}
+	return keys
+}
+
+// RetiredKeys returns the ARNs that some socket's flags name today, and surely none at the end.
+func (r Route) RetiredKeys() (arns []string) {
+	kept := namedKeys(r.Final())
+	if slices.ContainsFunc(kept, keyname.Name.IsAlias) { // it may name any of them
 		return nil
 	}
-	for _, key := range today.Plugin.keys() {
-		mayUse := func(other config.Key) bool { return other.Name.IsAlias() || keyname.Same(other.Name, key) }
-		if !holds(final.Plugin.keys(), key) && !slices.ContainsFunc(slices.Concat(final.Plugin.OtherKeys(), others), mayUse) {
-			arns = append(arns, key.String())
+	for _, key := range namedKeys(r.Today()) {
+		if key.IsKeyARN() && !state.Holds(kept, key) {
+			arns, kept = append(arns, key.String()), append(kept, key)
 		}
 	}
 	return arns
 }
 
-// Changes says how the last step differs from today.
+// Changes says how the last step differs from today, one phrase for each change.
 func (r Route) Changes() []string {
 	changes := []string{}
-	today, final := r.ends()
-	for i, rule := range today.Rules {
-		if now := final.Rules[i].writer(); !now.same(rule.writer()) {
-			changes = append(changes, fmt.Sprintf("%s: from %s to %s", strings.Join(rule.Resources, ", "), rule.writer(), now))
-		}
-	}
-	if today.Plugin == nil {
-		changes = append(changes, "the plugin is installed, with the key "+final.Plugin.Key.String())
-	} else {
-		changes = append(changes, today.Plugin.changesTo(final.Plugin)...)
-	}
-	if dropped := droppedProviders(today, final); dropped != "" {
-		changes = append(changes, "no longer read: "+dropped)
-	}
-	return changes
-}
-
-func (p *Plugin) changesTo(final *Plugin) (changes []string) {
-	from := func(what, old, now string) {
-		if old != now {
-			changes = append(changes, fmt.Sprintf("%s: from %s to %s", what, orNone(old), orNone(now)))
-		}
-	}
-	from("the program", p.Program, final.Program)
-	from("the key", p.Key.String(), final.Key.String())
-	from("the context", config.FormatContext(p.context()), config.FormatContext(final.context()))
-	format := map[bool]string{false: "direct", true: "envelope"}
-	from("the format", format[p.envelope()], format[final.envelope()])
-	from("the shared KEK", p.sharedKEK(), final.sharedKEK())
-	from("the recovery recipients", p.RecipientsDigest, final.RecipientsDigest)
-
-	var others []string
-	both := maps.Clone(p.Flags)
-	maps.Copy(both, final.Flags)
-	for _, flag := range slices.Sorted(maps.Keys(both)) {
-		told := slices.Contains([]string{"encryption-context", flagFormat, flagKEKFile, "recovery-recipients-file"}, flag) ||
-			(flag == "key" || flag == "region") && p.Key != final.Key
-		if !told && !slices.Equal(p.Flags[flag], final.Flags[flag]) {
-			others = append(others, "--"+flag)
-		}
-	}
-	if p.sharedKEK() == final.sharedKEK() && !slices.EqualFunc(p.KEKs, final.KEKs, slices.Equal) {
-		others = append(others, "the KEKs that only read")
-	}
-	if !p.Environment.equal(final.Environment) {
-		others = append(others, "the environment")
-	}
-	if len(others) > 0 {
-		changes = append(changes, "the plugin's settings: "+strings.Join(others, ", "))
-	}
-	return changes
-}
-
-func orNone(text string) string {
-	if text == "" {
-		return "none"
-	}
-	return text
-}
-
-func droppedProviders(before, after State) string {
+	today, final := r.Today(), r.Final()
 	var dropped []string
-	for i, rule := range before.Rules {
+	for i, rule := range today.Rules {
+		if change := r.ruleChange(i); change != "" {
+			changes = append(changes, strings.Join(rule.Resources, ", ")+": "+change)
+		}
 		for _, provider := range rule.Providers {
-			if !after.Rules[i].Has(provider) && !slices.Contains(dropped, provider.String()) {
+			if !final.Rules[i].Has(provider) && !slices.Contains(dropped, provider.String()) {
 				dropped = append(dropped, provider.String())
 			}
 		}
 	}
-	return strings.Join(dropped, ", ")
+	for _, name := range final.PluginNames() {
+		if old, now := today.Plugins[name], final.Plugins[name]; old == nil {
+			changes = append(changes, "the plugin is installed, with the key "+now.Keys[0].String())
+		} else {
+			changes = append(changes, pluginDifferences(old, now)...)
+		}
+	}
+	if len(dropped) > 0 {
+		changes = append(changes, "no longer read: "+strings.Join(dropped, ", "))
+	}
+	for _, name := range today.PluginNames() {
+		if final.Plugins[name] == nil {
+			changes = append(changes, "the plugin is removed: "+name)
+		}
+	}
+	return changes
 }
 
-// Kept names what still only reads at the end, and Prune would drop.
-func (r Route) Kept() (kept []string) {
-	_, final := r.ends()
+func (r Route) ruleChange(i int) string {
+	rule, writer := r.Today().Rules[i], r.Final().Rules[i].Writer()
+	rewritten := r.Affected[i] && slices.ContainsFunc(r.Steps, func(step Step) bool { return step.Rewrite })
+	switch {
+	case r.goals[i].Plaintext && !rule.IsExemption():
+		return "decrypted, and stored as plaintext from then on, for anyone who reads etcd or a backup of it"
+	case !writer.Same(rule.Writer()):
+		return fmt.Sprintf("from %s to %s", rule.Writer(), writer)
+	case rewritten && len(rule.Providers) > 1:
+		return "whatever another provider has stored is rewritten with " + writer.String()
+	}
+	return ""
+}
+
+func pluginDifferences(old, final *state.Plugin) (changes []string) {
+	var told []string // the flags that need no other mention
+	from := func(what, was, now, flag string) {
+		if was != now {
+			changes, told = append(changes, fmt.Sprintf("%s: from %s to %s", what, cmp.Or(was, "none"), cmp.Or(now, "none"))), append(told, flag)
+		}
+	}
+	from("the program", old.Program, final.Program, "")
+	for socket, key := range old.Config.Keys {
+		where := ""
+		if len(old.Keys) > 1 {
+			where = " of " + key.Socket
+		}
+		from("the key"+where, old.Keys[socket].String(), final.Keys[socket].String(), "key")
+		from("the context"+where, old.Wrapping(socket).Context, final.Wrapping(socket).Context, "encryption-context")
+	}
+	was, now := old.Wrapping(0), final.Wrapping(0) // what follows is the same for every socket
+	format := map[bool]string{false: "direct", true: "envelope"}
+	from("the format", format[was.Envelope], format[now.Envelope], "format")
+	from("the shared KEK", was.KEK, now.KEK, "kek-file")
+	from("the recovery recipients", old.RecipientsDigest, final.RecipientsDigest, "recovery-recipients-file")
+
+	var settings []string
+	for _, flag := range differing(old.Flags, final.Flags, slices.Equal) {
+		switch {
+		case slices.Contains(told, flag):
+		case final.Flags[flag] == nil:
+			settings = append(settings, "--"+flag+" goes")
+		default:
+			settings = append(settings, "--"+flag+"="+strings.Join(final.Flags[flag], ","))
+		}
+	}
+	if was.KEK == now.KEK && !slices.EqualFunc(old.KEKs, final.KEKs, slices.Equal) {
+		settings = append(settings, "the KEKs that only read")
+	}
+	if !old.Environment.Equal(final.Environment) {
+		settings = append(settings, "the environment ("+strings.Join(environmentDifferences(old.Environment, final.Environment), ", ")+")")
+	}
+	if len(settings) > 0 {
+		changes = append(changes, "the plugin's settings: "+strings.Join(settings, ", "))
+	}
+	return changes
+}
+
+// environmentDifferences gives no values, which may be passwords.
+func environmentDifferences(old, final state.Environment) []string {
+	names := differing(old.Variables, final.Variables, func(a, b string) bool { return a == b })
+	if old.CABundle != final.CABundle {
+		names = append(names, "the CA bundle")
+	}
+	if old.SELinux != final.SELinux {
+		names = append(names, "the SELinux label")
+	}
+	return names
+}
+
+// differing returns the names whose values differ, in order.
+func differing[M ~map[string]V, V any](a, b M, equal func(V, V) bool) []string {
+	names := slices.Collect(maps.Keys(a))
+	names = slices.AppendSeq(names, maps.Keys(b))
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return equal(a[name], b[name]) })
+}
+
+// Kept names what still only reads at the end, of a plugin and the rules that use it.
+func (r Route) Kept(plugin string) (kept []string) {
+	final := r.Final()
 	for _, rule := range final.Rules {
 		for _, provider := range rule.Providers[1:] {
-			if rule.usesPlugin() && !slices.Contains(kept, provider.String()) {
+			if rule.Uses(plugin) && !slices.Contains(kept, provider.String()) {
 				kept = append(kept, provider.String())
 			}
 		}
 	}
-	for _, flag := range []string{flagPreviousKey, flagPreviousContext} {
-		if final.Plugin.Flags[flag] != nil {
+	for _, flag := range []string{state.PreviousKey, state.PreviousContext} {
+		if p := final.Plugins[plugin]; p != nil && p.Flags[flag] != nil {
 			kept = append(kept, "--"+flag)
 		}
 	}
 	return kept
 }
 
-// Summary says what step n is for.
-func (r Route) Summary(n int) string {
-	step := r.Steps[n]
-	switch step.Purpose {
-	case plan.Today:
+// Summary says what a step is for.
+func (s Step) Summary() string {
+	toUpstream := slices.ContainsFunc(s.PluginNames(), func(name string) bool { return s.Plugins[name].Upstream })
+	switch {
+	case s.Purpose == plan.Today:
 		return "Today"
-	case plan.Read:
+	case s.Purpose == plan.Read:
 		return "Learn to read the new, and write as before"
-	case plan.Write:
-		if !step.Rewrite {
-			return "Change the plugin's settings"
-		}
+	case s.Purpose == plan.Write && s.Rewrite:
 		return "Write the new, and still read the old"
-	}
-	if step.Plugin.Upstream {
+	case s.Purpose == plan.Write:
+		return "Change the plugin's settings"
+	case s.Purpose == plan.Remove:
+		return "Remove the plugin"
+	case toUpstream:
 		return "Go back to kubernetes-sigs/aws-encryption-provider"
 	}
 	return "Stop reading the old"

@@ -1,277 +1,147 @@
 // Package route finds the stages from one state of a control plane's
-// encryption to another. It reads and writes no files.
+// encryption to another. It reads and writes no files, and keeps three rules:
 //
-// Its rule is that no stage lets a server write what a server in the stage
-// before cannot read, and that none reads less than the one before without a proof.
+//   - No stage lets a server write what a server in the stage before cannot read.
+//   - Whatever a stage stops reading was made stale and rewritten before.
+//   - Nothing becomes plaintext unless a Goal asks for it.
 package route
 
 import (
-	"crypto/sha256"
-	"errors"
 	"fmt"
 	"maps"
-	"slices"
+	"strings"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
-	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
-	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/state"
 )
 
-// State is how every node runs.
-type State struct {
-	Plugin *Plugin // nil before a first encryption
-	Rules  []Rule
+// Wanted is the state to reach.
+type Wanted struct {
+	// Plugins are those that run at the end. A plugin keeps its sockets.
+	Plugins map[string]*state.Plugin
+	// Goals has one for each of today's rules.
+	Goals []Goal
+	// RewriteAll names a plugin all of whose data is to be written again, even if its flags give no reason.
+	RewriteAll string
 }
 
-// Wish is the state to reach.
-type Wish struct {
-	Plugin *Plugin
-	// Kind is the KMS API that is asked for. Without one a rule keeps its own,
-	// and one that has none gets DefaultKind.
-	Kind, DefaultKind string
-	// Prune drops every provider, key and context that only reads.
+// Goal is what becomes of a rule. The zero Goal keeps its writer.
+type Goal struct {
+	// Socket and Kind, if set, are how the rule is to write.
+	Socket state.Socket
+	Kind   encconfig.Kind
+	// Plaintext has it write with identity.
+	Plaintext bool
+	// Prune drops every provider that only reads.
 	Prune bool
 }
 
 // Step is a stage before it has files. The fields are those of plan.Stage.
 type Step struct {
-	State
+	state.State
 	Purpose        plan.Purpose
 	Prove, Rewrite bool
 }
 
-// Route is the way from today to a wish.
+// Route is the way from today to what is wanted.
 type Route struct {
 	Steps []Step // from today
-	// Affected says for each rule whether it is rewritten and proven.
+	// Affected says for each rule whether it is rewritten.
 	Affected []bool
-	// RewritesAll says that nothing that the plugin has stored stays as it is.
-	RewritesAll bool
+	goals    []Goal
 }
 
-// Find returns the shortest route that keeps the rule.
-func Find(today State, wish Wish) (Route, error) {
-	today.Rules = withSecretsRule(today.Rules)
-	p := &planner{today: today, wish: wish, final: wish.Plugin.clone()}
-	// The flags of a plugin that no provider uses have stored nothing.
-	p.used = today.Plugin != nil && slices.ContainsFunc(today.Rules, Rule.usesPlugin)
-	if err := p.planPlugins(); err != nil {
-		return Route{}, err
+// Find returns the shortest route that keeps the rules.
+func Find(today state.State, wanted Wanted) (Route, error) {
+	plugins := pluginChanges{}
+	for name, final := range wanted.Plugins {
+		change, err := changePlugin(name, today, final, wanted)
+		if err != nil {
+			return Route{}, err
+		}
+		plugins[name] = change
 	}
-	p.planRules()
-	route := p.route()
-	for _, step := range route.Steps[1:] {
-		if _, err := config.Parse(step.Plugin.Flags.Args()); err != nil {
-			return Route{}, fmt.Errorf("the daemon would refuse the flags of the %s stage:\n%w", step.Purpose, err)
+	for name, old := range today.Plugins {
+		if wanted.Plugins[name] == nil { // it serves until no rule uses it
+			plugins[name] = unchanged(old)
 		}
 	}
-	return route, nil
-}
+	rules := changeRules(today.Rules, wanted.Goals, plugins)
+	r := Route{Steps: []Step{{State: today, Purpose: plan.Today}}, Affected: rules.affected, goals: wanted.Goals}
 
-type planner struct {
-	today State
-	wish  Wish
-	used  bool
-
-	read, write, final *Plugin
-	// everything says that all that the plugin has stored must be written again,
-	// whether kube-apiserver can see a reason or not.
-	everything bool
-
-	readRules, writeRules, finalRules []Rule
-	affected                          []bool
-	moves                             bool // what some rule writes changes
-
-	steps []Step
-}
-
-func (p *planner) planPlugins() error {
-	old, final := p.today.Plugin, p.final
-	if p.wish.Prune {
-		delete(final.Flags, flagPreviousKey)
-		delete(final.Flags, flagPreviousContext)
-	}
-	if !p.used {
-		p.read, p.write = final, final
-		return nil
-	}
-	rewraps := !old.wrapsAs(final)
-	if rewraps {
-		final.tidy()
-	}
-	if err := p.refusal(); err != nil {
-		return err
-	}
-	p.everything = rewraps || (p.wish.Prune || final.Upstream) && !final.readsAllNamedBy(old) || p.wish.Prune && final.Upstream
-
-	p.write = final.clone()
-	if final.Upstream { // it comes last, since it cannot help with the way there
-		p.write.Program, p.write.Upstream = old.Program, false
-	}
-	asBefore := old
-	if !old.sameCaller(final) { // KMS looks for an alias or key id in the caller's account
-		asBefore = old.withKeyARN()
-	}
-	if id := p.write.KeyID(); p.everything && p.writesV2() && (id == old.KeyID() || id == asBefore.KeyID()) {
-		// A context is not part of the key id, so nothing would turn stale.
-		sum := sha256.Sum256([]byte(old.KeyID() + config.FormatContext(final.context())))
-		p.write.Flags[flagSuffix] = []string{fmt.Sprintf("%.4x", sum)}
-		if !final.Upstream {
-			final.take(p.write, flagSuffix)
+	if rules.moves {
+		if plugins.mustLearnFirst() || !rules.read.SameProviders(today.Rules) {
+			r.add(plan.Read, plugins.at(plan.Read), rules.read)
 		}
+		r.add(plan.Write, plugins.at(plan.Write), rules.write)
+		r.last().Rewrite = true
 	}
-	p.read = p.write.writingAs(asBefore)
-	p.read.learn(old)
-	p.read.learn(p.write)
-	if old.MaybeUpstream && p.write.envelope() {
-		p.read.markAsOurs()
+	final, purpose := state.State{Plugins: plugins.at(plan.Forget), Rules: rules.final}, plan.Write
+	if rules.moves || readsLess(final, r.last().State) {
+		purpose, r.last().Rewrite = plan.Forget, true
 	}
-	p.write.learn(old)
-	return nil
+	r.add(purpose, final.Plugins, final.Rules)
+
+	left := maps.Clone(r.last().Plugins)
+	maps.DeleteFunc(left, func(name string, _ *state.Plugin) bool { return wanted.Plugins[name] == nil })
+	r.add(plan.Remove, left, final.Rules)
+	return r, r.check()
 }
 
-// refusal says why there is no safe route, if there is none.
-func (p *planner) refusal() error {
-	old, final := p.today.Plugin, p.final
-	moved := !keyname.Same(old.Key, final.Key) || !maps.Equal(old.context(), final.context())
-	sharedChange := old.envelope() != final.envelope() || old.sharedKEK() != final.sharedKEK() || old.RecipientsDigest != final.RecipientsDigest ||
-		old.Config().KeyIDSuffix != final.Config().KeyIDSuffix || !maps.Equal(old.context(), final.context())
-	switch {
-	case moved && final.sharedKEK() != "" && slices.Equal(final.KEKs[0], firstOf(old.KEKs)):
-		return errors.New("today's shared KEK is wrapped under the old key and context, so it cannot write after the move; " +
-			"make one with 'kmsctl kek' and the new --key and --encryption-context, and give --kek-file with it on the first line")
-	case sharedChange && slices.ContainsFunc(p.today.Rules, func(r Rule) bool { return r.writer().Served == OtherSocket }):
-		return errors.New("the plugin writes through several sockets, and this change would apply to them all; " +
-			"first move the other rules to the socket that Secrets use, or give them a plugin of their own")
-	case old.MaybeUpstream && !final.same(old) && old.Config().Keys[old.Socket].FormerContext != nil:
-		return errors.New("the plugin has --encryption-context more than once, and builds of kubernetes-sigs/aws-encryption-provider differ in " +
-			"what they write then; first join them with commas if yours is from before November 2024, and otherwise remove all but the first")
+func (r *Route) last() *Step { return &r.Steps[len(r.Steps)-1] }
+
+// Today returns the state that the route starts from.
+func (r Route) Today() state.State { return r.Steps[0].State }
+
+// Final returns the state that it ends in.
+func (r Route) Final() state.State { return r.last().State }
+
+// add appends a step, unless it would change nothing.
+func (r *Route) add(purpose plan.Purpose, plugins map[string]*state.Plugin, rules state.Rules) {
+	before, step := r.last().State, Step{State: state.State{Plugins: plugins, Rules: rules}, Purpose: purpose}
+	for name, plugin := range plugins {
+		running := before.Plugins[name]
+		if plugin.Same(running) {
+			plugins[name] = running // which spares a restart
+		}
+		// Another caller may lack a grant for the key of some old data.
+		step.Prove = step.Prove || before.Rules.Use(name) && !plugin.SameCaller(running)
 	}
-	return nil
+	step.Prove = step.Prove || readsLess(step.State, before)
+	if !maps.Equal(plugins, before.Plugins) || !rules.SameProviders(before.Rules) {
+		r.Steps = append(r.Steps, step)
+	}
 }
 
-func firstOf(keks [][]byte) []byte {
-	if len(keks) == 0 {
-		return nil
-	}
-	return keks[0]
-}
-
-// kind returns the KMS API that a rule is to write with, or "" if its writer is not the plan's business.
-func (p *planner) kind(i int) string {
-	rule := p.today.Rules[i]
-	if i != SecretsRule(p.today.Rules) && rule.writer().Served != OnSocket {
-		return ""
-	}
-	if p.wish.Kind != "" {
-		return p.wish.Kind
-	}
-	if j := slices.IndexFunc(rule.Providers, func(p Provider) bool { return p.Served == OnSocket }); j >= 0 {
-		return rule.Providers[j].Kind
-	}
-	return p.wish.DefaultKind
-}
-
-func (p *planner) writesV2() bool {
-	for i := range p.today.Rules {
-		if p.kind(i) == plan.KMSv2 {
-			return true
+// readsLess reports whether some rule gives up a way to read.
+func readsLess(next, before state.State) bool {
+	for i, rule := range before.Rules {
+		for _, provider := range rule.Providers {
+			socket := provider.Socket
+			if !next.Rules[i].Has(provider) || socket.Plugin != "" && !next.Plugins[socket.Plugin].ReadsAllOf(socket.Position, before.Plugins[socket.Plugin]) {
+				return true
+			}
 		}
 	}
 	return false
 }
 
-// writer returns the provider that a rule is to write with.
-func (p *planner) writer(i int, names namer) Provider {
-	rule, kind := p.today.Rules[i], p.kind(i)
-	if kind == "" {
-		return rule.writer()
-	}
-	// KMS v1 has no key id, so only a new name makes the old data stale.
-	j := slices.IndexFunc(rule.Providers, func(p Provider) bool { return p.Served == OnSocket && p.Kind == kind })
-	if j >= 0 && (kind == plan.KMSv2 || !p.everything) {
-		return rule.Providers[j]
-	}
-	provider := Provider{Kind: kind, Name: names.next(kind), Served: OnSocket, New: true}
-	if j := slices.IndexFunc(rule.Providers, func(p Provider) bool { return p.Served == OnSocket }); j >= 0 {
-		provider.Entry = rule.Providers[j].Entry
-	}
-	return provider
-}
-
-func (p *planner) planRules() {
-	old := p.today.Plugin
-	newKeyID := p.used && (old.KeyID() != p.write.KeyID() || old.Config().TrackKeyMaterial != p.write.Config().TrackKeyMaterial)
-	narrows := p.used && (!p.final.readsAllOf(old) || !p.final.sameCaller(old))
-	names := newNamer(p.today.Rules)
-	for i, rule := range p.today.Rules {
-		writer := p.writer(i, names)
-		moves := !writer.same(rule.writer()) || writer.Served == OnSocket && writer.Kind == plan.KMSv2 && newKeyID
-		pruned := p.wish.Prune && (p.kind(i) != "" || rule.usesPlugin())
-		read := rule.Providers
-		if !rule.Has(writer) {
-			read = append(slices.Clip(read), writer)
+// check refuses a route that the daemon could not run, or that would decrypt unasked.
+func (r Route) check() error {
+	for _, step := range r.Steps {
+		for _, plugin := range step.Plugins {
+			if plugin.Problem != nil {
+				return fmt.Errorf("the daemon would refuse the flags of the %s stage:\n%w", step.Purpose, plugin.Problem)
+			}
 		}
-		write := append([]Provider{writer}, slices.DeleteFunc(slices.Clone(read), writer.same)...)
-		final := append([]Provider{writer}, slices.DeleteFunc(slices.Clone(write[1:]), func(other Provider) bool {
-			return pruned || moves && (other.Kind == plan.Identity || other.Served == OnSocket || other.same(rule.writer()))
-		})...)
-
-		p.readRules, p.writeRules, p.finalRules = append(p.readRules, rule.with(read)), append(p.writeRules, rule.with(write)), append(p.finalRules, rule.with(final))
-		p.affected = append(p.affected, moves || len(final) < len(write) || rule.usesPlugin() && (p.everything || narrows))
-		p.moves = p.moves || moves
-	}
-}
-
-func (p *planner) route() Route {
-	old := p.today.Plugin
-	p.steps = []Step{{State: p.today, Purpose: plan.Today}}
-	if p.moves {
-		switch {
-		case p.used && !old.reads(p.write):
-			p.add(plan.Read, p.read, p.readRules)
-		case SameRules(p.readRules, p.today.Rules):
-		case p.used && !old.MaybeUpstream: // whose old builds do not serve KMS v2
-			p.add(plan.Read, old, p.readRules) // its other changes can wait, which spares a restart
-		default:
-			p.add(plan.Read, p.sparing(p.read), p.readRules)
+		for i, rule := range step.Rules {
+			decrypts := step.Rewrite && r.Affected[i] && rule.Writer().IsIdentity() && !rule.IsExemption()
+			if decrypts && !r.goals[i].Plaintext {
+				return fmt.Errorf("%s are written in plaintext and may still be stored encrypted, so this change would decrypt them; "+
+					"add --resources '%[1]s' to encrypt them, or first decrypt them on purpose with --off --resources '%[1]s'", strings.Join(rule.Resources, ","))
+			}
 		}
-		p.add(plan.Write, p.sparing(p.write), p.writeRules)
-		p.last().Rewrite = true
 	}
-	purpose := plan.Write
-	if p.moves || p.drops(p.final, p.finalRules) {
-		purpose, p.last().Rewrite = plan.Forget, true
-	}
-	p.add(purpose, p.sparing(p.final), p.finalRules)
-	return Route{p.steps, p.affected, p.everything}
-}
-
-func (p *planner) last() *Step { return &p.steps[len(p.steps)-1] }
-
-// sparing returns the plugin that already runs, if it is as good as this one.
-func (p *planner) sparing(plugin *Plugin) *Plugin {
-	if plugin.same(p.last().Plugin) {
-		return p.last().Plugin
-	}
-	return plugin
-}
-
-// drops reports whether a next step would give up a way to read.
-func (p *planner) drops(plugin *Plugin, rules []Rule) bool {
-	last := p.last()
-	return p.used && !plugin.readsAllOf(last.Plugin) ||
-		!slices.EqualFunc(rules, last.Rules, func(next, now Rule) bool { return len(next.Providers) >= len(now.Providers) })
-}
-
-func (p *planner) add(purpose plan.Purpose, plugin *Plugin, rules []Rule) {
-	last := p.last()
-	if plugin == last.Plugin && SameRules(rules, last.Rules) {
-		return
-	}
-	// Another caller may lack a grant for the key of some old data.
-	prove := p.drops(plugin, rules) || p.used && !plugin.sameCaller(last.Plugin)
-	// The IAM policy of a forget stage no longer grants today's key.
-	prove = prove || p.used && purpose == plan.Forget && !keyname.Same(p.today.Plugin.Key, plugin.Key)
-	p.steps = append(p.steps, Step{State: State{plugin, rules}, Purpose: purpose, Prove: prove})
+	return nil
 }

@@ -4,93 +4,80 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/state"
 )
 
-// Rule is one rule of an EncryptionConfiguration.
-type Rule struct {
-	Resources []string
-	Providers []Provider
+// ruleChanges holds the rules of each stage.
+type ruleChanges struct {
+	read, write, final state.Rules
+	affected           []bool
+	moves              bool // what some rule writes changes
 }
 
-// Provider is one entry of a rule.
-type Provider struct {
-	Kind, Name string // as in plan.Provider
-	Served     Served
-	// Entry is the provider in today's file or, for a New one, the one that it replaces.
-	Entry yamlfile.Node
-	New   bool
-}
-
-// Served says how a provider depends on the plugin.
-type Served int
-
-// The ways to depend on it.
-const (
-	Elsewhere   Served = iota // it is local, or another plugin's
-	OnSocket                  // the one that the plan is about
-	OtherSocket               // of the same plugin
-)
-
-var identity = Provider{Kind: plan.Identity}
-
-func (p Provider) same(other Provider) bool { return p.Kind == other.Kind && p.Name == other.Name }
-
-func (p Provider) String() string {
-	switch p.Kind {
-	case plan.Identity:
-		return "plaintext"
-	case plan.KMSv1, plan.KMSv2:
-		return fmt.Sprintf("KMS %s provider %q", p.Kind[len("kms:"):], p.Name)
+// of fills in a goal that keeps a rule's writer.
+func (g Goal) of(rule state.Rule) Goal {
+	if g.Socket.Plugin == "" && !g.Plaintext {
+		g.Socket, g.Kind = rule.Writer().Socket, rule.Writer().Kind
 	}
-	return p.Kind
+	return g
 }
 
-func (r Rule) writer() Provider { return r.Providers[0] }
+func changeRules(today state.Rules, goals []Goal, plugins pluginChanges) (c ruleChanges) {
+	names := takenNames(today)
+	for i, rule := range today {
+		goal := goals[i].of(rule)
+		socket := plugins.of(goal.Socket)
+		writer := writerFor(rule, goal, socket, names)
+		moves := !writer.Same(rule.Writer()) || writer.Kind == encconfig.KMSv2 && socket.newKeyID
 
-func (r Rule) usesPlugin() bool {
-	return slices.ContainsFunc(r.Providers, func(p Provider) bool { return p.Served != Elsewhere })
-}
-
-// Has reports whether the rule has a provider of that kind and name.
-func (r Rule) Has(provider Provider) bool { return slices.ContainsFunc(r.Providers, provider.same) }
-
-func (r Rule) with(providers []Provider) Rule { return Rule{r.Resources, providers} }
-
-// SameRules reports whether two configurations have the same providers in the same order.
-func SameRules(a, b []Rule) bool {
-	return slices.EqualFunc(a, b, func(a, b Rule) bool { return slices.EqualFunc(a.Providers, b.Providers, Provider.same) })
-}
-
-func isSecrets(resource string) bool { return resource == "secrets" || resource == "secrets." }
-
-// SecretsRule returns the position of the rule that decides for Secrets, or -1.
-func SecretsRule(rules []Rule) int {
-	return slices.IndexFunc(rules, func(r Rule) bool {
-		return slices.ContainsFunc(r.Resources, func(resource string) bool { return isSecrets(resource) || resource == "*." || resource == "*.*" })
-	})
-}
-
-// withSecretsRule gives Secrets a rule of their own if they have none, or share
-// one that exempts other resources. That changes nothing for kube-apiserver.
-func withSecretsRule(rules []Rule) []Rule {
-	rules = slices.Clone(rules)
-	if i := SecretsRule(rules); i >= 0 {
-		others := slices.DeleteFunc(slices.Clone(rules[i].Resources), isSecrets)
-		if len(others) == 0 || len(rules[i].Providers) > 1 || rules[i].writer().Kind != plan.Identity {
-			return rules
+		readers := slices.DeleteFunc(slices.Clone(rule.Providers), writer.Same)
+		kept := slices.DeleteFunc(slices.Clone(readers), func(reader state.Provider) bool {
+			superseded := reader.IsIdentity() || reader.Same(rule.Writer()) || reader.Socket == writer.Socket
+			return goal.Prune || goal.Plaintext || moves && superseded
+		})
+		read, write, final := rule, rule, rule
+		if !rule.Has(writer) {
+			read.Providers = append(slices.Clip(rule.Providers), writer)
 		}
-		rules[i].Resources = others
+		write.Providers, final.Providers = slices.Insert(readers, 0, writer), slices.Insert(kept, 0, writer)
+
+		dependsOnChange := slices.ContainsFunc(rule.Providers, func(p state.Provider) bool {
+			return plugins.of(p.Socket).outdated || plugins.of(p.Socket).narrows
+		})
+		c.read, c.write, c.final = append(c.read, read), append(c.write, write), append(c.final, final)
+		c.affected = append(c.affected, moves || len(kept) < len(readers) || dependsOnChange)
+		c.moves = c.moves || moves
 	}
-	return slices.Insert(rules, 0, Rule{[]string{"secrets"}, []Provider{identity}})
+	return c
 }
 
-// namer gives out provider names that nothing is stored under.
-type namer map[string]bool
+// writerFor returns the provider that a rule is to write with.
+func writerFor(rule state.Rule, goal Goal, socket socketChange, names providerNames) state.Provider {
+	switch {
+	case goal.Plaintext:
+		return state.Identity
+	case goal.Socket.Plugin == "":
+		return rule.Writer()
+	}
+	onSocket := slices.DeleteFunc(slices.Clone(rule.Providers), func(p state.Provider) bool { return p.Socket != goal.Socket })
+	// KMS v1 has no key id, so only a new name makes the old data stale.
+	needsNewName := goal.Kind == encconfig.KMSv1 && socket.outdated
+	if i := slices.IndexFunc(onSocket, func(p state.Provider) bool { return p.Kind == goal.Kind }); i >= 0 && !needsNewName {
+		return onSocket[i]
+	}
+	writer := state.Provider{Kind: goal.Kind, Name: names.next(goal.Kind), Socket: goal.Socket, New: true}
+	if len(onSocket) > 0 {
+		writer.Entry = onSocket[0].Entry
+	}
+	return writer
+}
 
-func newNamer(rules []Rule) namer {
-	taken := namer{}
+// providerNames holds those that something may be stored under.
+type providerNames map[string]bool
+
+func takenNames(rules state.Rules) providerNames {
+	taken := providerNames{}
 	for _, rule := range rules {
 		for _, provider := range rule.Providers {
 			taken[provider.Name] = true
@@ -100,8 +87,8 @@ func newNamer(rules []Rule) namer {
 }
 
 // next counts on from the highest number in use, so that a name in an old backup does not come back.
-func (taken namer) next(kind string) string {
-	base := "aws-kms-" + kind[len("kms:"):]
+func (taken providerNames) next(kind encconfig.Kind) string {
+	base := "aws-kms-" + kind.APIVersion()
 	highest := 0
 	for name := range taken {
 		var number int

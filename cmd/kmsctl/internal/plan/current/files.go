@@ -1,4 +1,4 @@
-package today
+package current
 
 import (
 	"fmt"
@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 )
 
@@ -36,7 +37,7 @@ func (c *Cluster) File(onNode string) ([]byte, error) {
 			if err != nil {
 				return nil, err
 			}
-			if found != nil && plan.Digest(found) != plan.Digest(data) {
+			if found != nil && !plan.Same(found, data) {
 				return nil, fmt.Errorf("the copies of %s differ; %s", onNode, sameOnEveryNode)
 			}
 			found = data
@@ -75,4 +76,9 @@ func UnitPath(source deployment.Source) string {
 // OwnUnitPath returns where an administrator's version of a unit goes, which overrides a package's.
 func OwnUnitPath(source deployment.Source) string {
 	return path.Join(deployment.UnitDirs[0], path.Base(source.Path))
+}
+
+// WrittenByKubeadm reports whether a static pod has one of kubeadm's annotations.
+func WrittenByKubeadm(pod *deployment.Pod) bool {
+	return slices.ContainsFunc(pod.Get("metadata", "annotations").Fields(), func(f yamlfile.Field) bool { return strings.HasPrefix(f.Name, "kubeadm.kubernetes.io/") })
 }

@@ -1,6 +1,6 @@
-// Package today works out, from a deployment's files, the one state that a plan
+// Package current works out, from a deployment's files, the one state that a plan
 // starts from. It refuses files that leave a doubt about it.
-package today
+package current
 
 import (
 	"cmp"
@@ -17,7 +17,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/route"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan/state"
 )
 
 // Cluster is a control plane whose nodes all run alike.
@@ -28,17 +28,13 @@ type Cluster struct {
 	Installer, Server *deployment.Node
 
 	Config *deployment.EncryptionConfig // nil if there is none
-	Rules  []route.Rule
-	// Secrets are the local keys and credentials in the files.
-	Secrets []string
+	Rules  state.Rules
 
-	// Plugin is nil if there is none. Socket is the position of its socket that
-	// serves Secrets, and Endpoint is that socket as kube-apiserver names it.
-	Plugin   *deployment.Plugin
-	Socket   int
-	Endpoint string
-	// Others are the node's other plugins.
-	Others []*deployment.Plugin
+	// Plugins holds each by the name that Rules have for it.
+	Plugins map[string]*deployment.Plugin
+	// Socket is the one that a command line's --key is about: the one that serves
+	// Secrets, or else the only one. It is zero if there is no plugin.
+	Socket state.Socket
 
 	// Findings are what check says of the files.
 	Findings []finding.Finding
@@ -46,6 +42,9 @@ type Cluster struct {
 	inputs []deployment.Input
 	host   deployment.Host
 }
+
+// ErrNoCluster says that the files do not describe a control plane at all.
+var ErrNoCluster = errors.New("--from names neither kube-apiserver's manifest or unit, nor an installer's file, nor an EncryptionConfiguration")
 
 // Read reads the files as check does.
 func Read(inputs []deployment.Input, options deployment.Options) (*Cluster, error) {
@@ -87,6 +86,7 @@ func running(loaded deployment.Result) ([]*deployment.Node, error) {
 	}
 	isCopy := func(pod *deployment.Pod) bool { return pod != nil && !pod.Source.Static && static[pod.ID()] != nil }
 	nodes := slices.DeleteFunc(loaded.Nodes, func(node *deployment.Node) bool { return node.APIServer != nil && isCopy(node.APIServer.Pod) })
+	nodes = withoutSpareKubeadmFiles(nodes)
 	ownUnits := map[string]bool{}
 	for _, node := range nodes {
 		for _, plugin := range node.Plugins {
@@ -100,6 +100,21 @@ func running(loaded deployment.Result) ([]*deployment.Node, error) {
 		})
 	}
 	return nodes, nil
+}
+
+// withoutSpareKubeadmFiles leaves out a ClusterConfiguration that is a backup or
+// says nothing of kube-apiserver, as kubespray's list of images, if there is a better one.
+func withoutSpareKubeadmFiles(nodes []*deployment.Node) []*deployment.Node {
+	isKubeadm := func(node *deployment.Node) bool { return node.Installer == deployment.Kubeadm }
+	isBackup := func(node *deployment.Node) bool { return deployment.IsBackup(node.Source.Path) }
+	isSilent := func(node *deployment.Node) bool { return !node.Spec.Has("apiServer") }
+	for _, isSpare := range []func(*deployment.Node) bool{isBackup, isSilent} {
+		kept := slices.DeleteFunc(slices.Clone(nodes), func(node *deployment.Node) bool { return isKubeadm(node) && isSpare(node) })
+		if slices.ContainsFunc(kept, isKubeadm) {
+			nodes = kept
+		}
+	}
+	return nodes
 }
 
 // hostOf returns the node's file system, if the files are one node's and hold
@@ -188,15 +203,14 @@ func (c *Cluster) readConfig(nodes []*deployment.Node) error {
 			case node.APIServer == nil && (c.APIServer() != nil || deployment.IsBackup(config.Source.Path)): // a copy that nothing uses
 			case c.Config == nil:
 				c.Config = config
-			case Digest(config.Node) != Digest(c.Config.Node):
+			case !same(config.Node, c.Config.Node):
 				return fmt.Errorf("the EncryptionConfigurations %s and %s differ; %s", c.Config.Pos().File, config.Pos().File, sameOnEveryNode)
 			}
 		}
 	}
 	switch seen, onHost, _ := c.ConfigPaths(); {
 	case c.APIServer() == nil && c.Config == nil:
-		return errors.New("--from names neither kube-apiserver's manifest or unit, nor an installer's file, nor an EncryptionConfiguration; " +
-			"on a kubeadm node give --from /etc/kubernetes")
+		return ErrNoCluster
 	case c.APIServer() == nil:
 	case seen != "" && c.Config == nil:
 		return fmt.Errorf("kube-apiserver reads %s, which is not among the files, and a plan without its providers would lose data; add it to --from", seen)
@@ -216,5 +230,4 @@ func Text(doc yamlfile.Node) string {
 	return text
 }
 
-// Digest returns that of a file that holds the document alone.
-func Digest(doc yamlfile.Node) string { return plan.Digest([]byte(Text(doc))) }
+func same(a, b yamlfile.Node) bool { return plan.Same([]byte(Text(a)), []byte(Text(b))) }

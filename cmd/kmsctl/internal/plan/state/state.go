@@ -1,0 +1,148 @@
+// Package state models how a control plane encrypts: every socket of every
+// plugin, and every rule. No socket or rule is special, and it reads no files.
+package state
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
+)
+
+// State is how every node runs.
+type State struct {
+	Plugins map[string]*Plugin // by name
+	Rules   Rules
+}
+
+// PluginNames returns the names of the plugins, in order.
+func (s State) PluginNames() []string { return slices.Sorted(maps.Keys(s.Plugins)) }
+
+// Socket names one socket of a plugin. The zero Socket is none.
+type Socket struct {
+	Plugin   string
+	Position int // in --key and --listen
+}
+
+// Provider is one entry of a rule.
+type Provider struct {
+	Kind encconfig.Kind
+	Name string
+	// Socket is zero unless one of the State's plugins serves the provider.
+	Socket Socket
+	// Entry is the provider in today's file or, for a New one, the one whose settings it takes.
+	Entry yamlfile.Node
+	New   bool
+}
+
+// Identity stores plaintext.
+var Identity = Provider{Kind: encconfig.Identity}
+
+// IsIdentity reports whether the provider stores plaintext.
+func (p Provider) IsIdentity() bool { return p.Kind == encconfig.Identity }
+
+// Same reports whether stored values name both providers alike.
+func (p Provider) Same(other Provider) bool { return p.Kind == other.Kind && p.Name == other.Name }
+
+func (p Provider) String() string {
+	switch {
+	case p.IsIdentity():
+		return "plaintext"
+	case p.Kind.IsKMS():
+		return fmt.Sprintf("KMS %s provider %q", p.Kind.APIVersion(), p.Name)
+	}
+	return string(p.Kind)
+}
+
+// Rule gives resources one way to write, and several to read.
+type Rule struct {
+	Resources []string
+	// Providers all read, and the first one writes.
+	Providers []Provider
+	// Borrows says that the rule was separated from the next one, and shares
+	// that one's kms providers. A file may name each of those only once.
+	Borrows bool
+}
+
+// Writer returns the provider that writes.
+func (r Rule) Writer() Provider { return r.Providers[0] }
+
+// Has reports whether the rule has a provider of that kind and name.
+func (r Rule) Has(provider Provider) bool { return slices.ContainsFunc(r.Providers, provider.Same) }
+
+// HasKMS reports whether any of the rule's providers calls a plugin.
+func (r Rule) HasKMS() bool {
+	return slices.ContainsFunc(r.Providers, func(p Provider) bool { return p.Kind.IsKMS() })
+}
+
+// Uses reports whether a plugin serves one of the rule's providers.
+func (r Rule) Uses(plugin string) bool {
+	return slices.ContainsFunc(r.Providers, func(p Provider) bool { return p.Socket.Plugin == plugin })
+}
+
+// IsExemption reports whether the rule knows nothing but plaintext.
+func (r Rule) IsExemption() bool {
+	return !slices.ContainsFunc(r.Providers, func(p Provider) bool { return !p.IsIdentity() })
+}
+
+// Rules are those of an EncryptionConfiguration.
+type Rules []Rule
+
+// For returns the position of the rule that decides for a resource or wildcard, or -1.
+func (rules Rules) For(resource encconfig.Resource, release releases.Version) int {
+	var entries encconfig.Rules
+	for _, rule := range rules {
+		entries = append(entries, encconfig.Rule{Resources: rule.Resources})
+	}
+	if positions := entries.For(resource, release); len(positions) > 0 {
+		return positions[0]
+	}
+	return -1
+}
+
+// Use reports whether a plugin serves any provider.
+func (rules Rules) Use(plugin string) bool {
+	return slices.ContainsFunc(rules, func(r Rule) bool { return r.Uses(plugin) })
+}
+
+// Count returns how many providers are of one of the kinds.
+func (rules Rules) Count(kinds ...encconfig.Kind) (count int) {
+	for _, rule := range rules {
+		for _, provider := range rule.Providers {
+			if slices.Contains(kinds, provider.Kind) {
+				count++
+			}
+		}
+	}
+	return count
+}
+
+// SameProviders reports whether both have the same providers in the same order.
+func (rules Rules) SameProviders(other Rules) bool {
+	return slices.EqualFunc(rules, other, func(a, b Rule) bool { return slices.EqualFunc(a.Providers, b.Providers, Provider.Same) })
+}
+
+// Separate gives some entries a rule of their own, with the providers that they
+// have today, so nothing changes for kube-apiserver. The rule at position from
+// decides for them, or with -1 none does.
+func (rules Rules) Separate(entries []string, from int) Rules {
+	rules = slices.Clone(rules)
+	if from < 0 {
+		return append(rules, Rule{Resources: entries, Providers: []Provider{Identity}})
+	}
+	origin := rules[from]
+	rules[from].Resources = slices.DeleteFunc(slices.Clone(origin.Resources), func(entry string) bool { return Lists(entries, entry) })
+	if len(rules[from].Resources) == 0 {
+		rules[from] = origin
+		return rules
+	}
+	return slices.Insert(rules, from, Rule{Resources: entries, Providers: origin.Providers, Borrows: origin.HasKMS()})
+}
+
+// Lists reports whether an entry is among others, however it is spelt.
+func Lists(entries []string, entry string) bool {
+	return slices.ContainsFunc(entries, func(other string) bool { return encconfig.ParseResource(other) == encconfig.ParseResource(entry) })
+}
