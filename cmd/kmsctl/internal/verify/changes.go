@@ -99,7 +99,10 @@ func (j *judge) checkPluginChanges(was, now *plugin) {
 		j.mustSay("the key becomes "+arn, arn)
 	}
 	for _, flag := range was.config.Differences(now.config, config.Every) {
-		if newKey == "" || flag != "key" && flag != "region" {
+		withKey := newKey != "" && (flag == "key" || flag == "region")
+		// A --encryption-context beyond the keys only reads, and the history judges its loss.
+		onlyReads := flag == "encryption-context" && slices.EqualFunc(was.sockets, now.sockets, func(a, b *socket) bool { return maps.Equal(a.Context, b.Context) })
+		if !withKey && !onlyReads {
 			j.mustSay("the plugin's --"+flag+" changes", "--"+flag, flagWords[flag])
 		}
 	}

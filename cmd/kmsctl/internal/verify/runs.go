@@ -10,8 +10,13 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 )
 
-// imageProgram is the daemon in this project's image, which has no shell and no other tool.
-const imageProgram = "/aws-encryption-provider"
+// imagePrograms are the daemon's paths in this project's image, which has no shell and no other tool.
+var imagePrograms = []string{"/aws-encryption-provider", "/usr/bin/aws-encryption-provider"}
+
+// inImage reports whether a command starts the daemon, by a path or from PATH.
+func inImage(command string) bool {
+	return slices.Contains(imagePrograms, command) || command == path.Base(imagePrograms[0])
+}
 
 var probeKinds = []string{"startupProbe", "livenessProbe", "readinessProbe"}
 
@@ -65,13 +70,13 @@ func (j *judge) isFault(s *stage, f finding.Finding, newProgram bool) bool {
 
 func (j *judge) checkImage(s *stage, p *plugin) {
 	container := p.files.Container
-	if command := container.Get("command").Item(0); command.Exists() && command.Text() != imageProgram {
-		j.faultf("the plugin of %s starts with %s, and this project's image has only %s", s, command.Text(), imageProgram)
-	} else if first := container.Get("args").Item(0).Text(); !command.Exists() && path.IsAbs(first) {
+	if command := container.Get("command").Item(0); command.Exists() && !inImage(command.Text()) {
+		j.faultf("the plugin of %s starts with %s, and this project's image has only %s", s, command.Text(), imagePrograms[0])
+	} else if first := container.Get("args").Item(0).Text(); !command.Exists() && path.IsAbs(first) && !inImage(path.Base(first)) {
 		j.faultf("the plugin of %s would get %s as an argument, since this project's image starts the daemon itself", s, first)
 	}
 	for _, hook := range [][]string{{"startupProbe"}, {"livenessProbe"}, {"readinessProbe"}, {"lifecycle", "postStart"}} {
-		if command := container.Get(hook...).Get("exec", "command").Item(0); command.Exists() && command.Text() != imageProgram {
+		if command := container.Get(hook...).Get("exec", "command").Item(0); command.Exists() && !inImage(command.Text()) {
 			j.faultf("the plugin's %s in %s runs %s, which this project's image lacks", strings.Join(hook, "."), s, command.Text())
 		}
 	}
