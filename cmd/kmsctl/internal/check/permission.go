@@ -19,8 +19,14 @@ func (c *checker) socketCreation(p *deployment.Plugin) {
 		return
 	}
 	if nonRoot := p.Pod.Security(p.Container, "runAsNonRoot"); nonRoot.True() && p.User.IsRoot() {
-		c.Add(finding.SocketPermission, finding.Error, nonRoot.Pos(), "runAsNonRoot is set, and the plugin runs as root, so the kubelet does not start it",
-			"remove runAsNonRoot; root with every capability dropped is enough")
+		if p.Pod.Bare() || p.Pod.Security(p.Container, "runAsUser").Exists() {
+			c.Add(finding.SocketPermission, finding.Error, nonRoot.Pos(), "runAsNonRoot is set, and the plugin runs as root, so the kubelet does not start it",
+				"remove runAsNonRoot; root with every capability dropped is enough")
+		} else {
+			c.Add(finding.SocketPermission, finding.Warning, nonRoot.Pos(),
+				"runAsNonRoot is set and the plugin's image runs as root, so the kubelet does not start it unless admission gives the pod a user, as OpenShift's does",
+				"set runAsUser to the user of kube-apiserver")
+		}
 	}
 	for _, socket := range p.Sockets {
 		dir := path.Dir(socket.Path)

@@ -121,7 +121,15 @@ func onSameNode(a, b deployment.Source) bool {
 // legacyPort judges a probe that counts on the port that is only served if it is free.
 func (c *checker) legacyPort(p *deployment.Plugin, byPort map[int][]listener) {
 	legacy := parseAddress(config.LegacyHealthAddr).port
-	if p.Pod == nil || !p.Pod.HostNetwork() || !p.Config.HealthAddrIsDefault || p.Open {
+	if p.Pod == nil || !p.Config.HealthAddrIsDefault || p.Open {
+		return
+	}
+	if i := slices.IndexFunc(byPort[legacy], func(other listener) bool { return other.process.Pod == p.Pod && other.process != p.Process }); i >= 0 {
+		c.Add(finding.PortClash, finding.Warning, p.Pos,
+			fmt.Sprintf("without --health-port the plugin also takes port %d if it starts first, and the container %s needs that port", legacy, byPort[legacy][i].process.Container.Get("name").Text()),
+			"give each plugin in the pod a --health-port of its own")
+	}
+	if !p.Pod.HostNetwork() {
 		return
 	}
 	owner, certain := c.portOwner(legacy)

@@ -36,6 +36,7 @@ func Run(loaded deployment.Result, options deployment.Options, report *finding.R
 			if !judged[plugin] {
 				judged[plugin] = true
 				c.flags(plugin)
+				c.aliasFailover(plugin)
 				c.pod(plugin)
 				c.probes(plugin)
 				c.socketCreation(plugin)

@@ -40,6 +40,7 @@ const (
 	APIServerLiveness    ID = "apiserver-liveness"
 	ReloadFileMount      ID = "reload-file-mount"
 	PluginEnvironment    ID = "plugin-environment"
+	AliasFailover        ID = "alias-failover"
 	NotChecked           ID = "not-checked"
 	Unreadable           ID = "unreadable"
 )

@@ -23,6 +23,9 @@ func Command() *cobra.Command {
 		Short: "Find mistakes in the files that install the plugin",
 		Long: `Check reads pods, systemd units, an EncryptionConfiguration, a kops Cluster, a
 kubeadm configuration or a KubeadmControlPlane, and the files embedded in them.
+For a kube-apiserver in a workload it also reads the Secret or ConfigMap that
+holds its EncryptionConfiguration.
+
 It follows the socket through both pods' mounts to the host, and gives each
 mistake's file, line, cause and fix. It needs no network.
 

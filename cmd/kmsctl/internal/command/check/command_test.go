@@ -18,7 +18,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
-var fixtures = []string{"kubeadm", "kops", "cluster-api", "node", "systemd"}
+var fixtures = []string{"kubeadm", "kops", "cluster-api", "node", "systemd", "hosted"}
 
 func TestGoodFilesAreCheckedInFull(t *testing.T) {
 	for _, name := range fixtures {
@@ -236,13 +236,13 @@ func TestKeysAndCredentialsAreNeverPrinted(t *testing.T) {
 	}
 }
 
-// TestReferenceCases runs the deployments in the folders that CHECK_CASES lists, as PATH does.
+// TestReferenceCases runs the deployments in the folders that CHECK_CASES and HOSTED_CASES list, as PATH does.
 // Each has an expected.tsv with a line for a case: its folder, the id or "none", the severity or
 // "either", and perhaps other errors that may appear. Several ids are joined by |.
 func TestReferenceCases(t *testing.T) {
-	dirs := filepath.SplitList(os.Getenv("CHECK_CASES"))
+	dirs := slices.Concat(filepath.SplitList(os.Getenv("CHECK_CASES")), filepath.SplitList(os.Getenv("HOSTED_CASES")))
 	if len(dirs) == 0 {
-		t.Skip("set CHECK_CASES to folders of cases")
+		t.Skip("set CHECK_CASES or HOSTED_CASES to folders of cases")
 	}
 	for _, dir := range dirs {
 		expected, err := os.ReadFile(filepath.Join(dir, "expected.tsv"))

@@ -101,7 +101,7 @@ func (l *loader) finish(node *Node) parts {
 	if mounts := node.APIServer.Container.Get("volumeMounts"); mounts.Exists() {
 		node.APIServer.MountsPos = mounts.Pos()
 	}
-	return parts{}
+	return l.readProjectedConfig(node)
 }
 
 // inUse narrows several configurations to those that kube-apiserver's flag can mean.

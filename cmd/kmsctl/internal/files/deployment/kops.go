@@ -61,6 +61,7 @@ func (l *loader) finishKops(node *Node) parts {
 	})
 	var embedded parts
 	for _, group := range node.ObjectsOf("InstanceGroup") {
+		l.followed[group.Node] = true
 		l.readKopsAssets(node, group.Get("spec"), group.Name(), group.Source, &embedded)
 	}
 	l.readKopsAssets(node, node.Spec, "", node.Source, &embedded)

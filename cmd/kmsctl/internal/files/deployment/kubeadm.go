@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"compress/gzip"
-	"encoding/base64"
 	"io"
 	"path"
 	"regexp"
@@ -140,14 +139,12 @@ func (l *loader) fileContent(node *Node, file File) (content yamlfile.Node, data
 	steps := strings.Split(file.Entry.Get("encoding").Text(), "+")
 	if from := file.Entry.Get("contentFrom", "secret"); from.Exists() {
 		name, key := from.Get("name").Text(), from.Get("key").Text()
-		for _, secret := range node.ObjectsOf("Secret") {
-			if secret.Name() != name {
-				continue
+		if secret, among := node.findObject("Secret", name, node.root); among {
+			var encoded bool
+			if content, encoded = secret.value(key); encoded {
+				steps = append(steps, "base64")
 			}
-			if content = secret.Get("stringData", key); !content.Exists() {
-				content, steps = secret.Get("data", key), append(steps, "base64")
-			}
-			break
+			l.followed[secret.Node] = true
 		}
 		if !content.Exists() {
 			l.report.Notef("%s: not checked: the content of %s is in the Secret %s, which is not among the files", from.Pos(), file.Path, name)
@@ -162,7 +159,7 @@ func (l *loader) fileContent(node *Node, file File) (content yamlfile.Node, data
 		var err error
 		switch step {
 		case "base64":
-			data, err = base64.StdEncoding.DecodeString(strings.Join(strings.Fields(string(data)), ""))
+			data, err = decodeBase64(string(data))
 		case "gzip":
 			data, err = gunzip(data)
 		}

@@ -60,11 +60,15 @@ type loader struct {
 	unread   []error
 	expanded int            // bytes, towards MaxExpansion
 	template *regexp.Regexp // what is filled in later in the file being read
+
+	// passedOver are reported at the end, unless their documents were followed by then.
+	passedOver []unreadSetting
+	followed   map[yamlfile.Node]bool
 }
 
 // Load reads the files. What it cannot read goes to the report.
 func Load(inputs []Input, options Options, report *finding.Report) Result {
-	l := &loader{options: options, report: report}
+	l := &loader{options: options, report: report, followed: map[yamlfile.Node]bool{}}
 	seen := map[string]bool{}
 	for _, in := range inputs {
 		in.Path = cmp.Or(in.Path, in.Name)
@@ -76,9 +80,9 @@ func Load(inputs []Input, options Options, report *finding.Report) Result {
 			seen[absolute] = true
 			dir := path.Dir(absolute)
 			source := Source{Path: absolute, dir: dir, words: nameWords(absolute), Static: in.Static || path.Base(dir) == "manifests"}
-			before, unread := l.loose, len(l.unread)
-			if data := l.readFile(in, source); len(l.unread) == unread {
-				l.warnIfUnchecked(in, source, data, l.loose.since(before))
+			before := l.progress()
+			if data := l.readFile(in, source); l.progress() == before {
+				l.warnOfEmptyFile(in, source, data)
 			}
 		}
 		if options.FileRead != nil {
@@ -86,6 +90,7 @@ func Load(inputs []Input, options Options, report *finding.Report) Result {
 		}
 	}
 	nodes := l.assemble() // which may add to l.unread
+	l.warnOfPassedOver()
 	return Result{Nodes: nodes, Pods: l.loose.pods, Unread: l.unread}
 }
 
@@ -214,9 +219,11 @@ func (l *loader) readDocuments(docs []yamlfile.Node, source Source, into *parts)
 	for _, doc := range docs {
 		o := Object{doc, source}
 		group, kind, corrected := l.identify(o)
+		before := into.judged()
 		switch {
-		case strings.HasSuffix(kind, "List"):
+		case strings.HasSuffix(kind, "List") && doc.Has("items"):
 			l.readDocuments(doc.Get("items").Items(), source, into)
+			continue
 		case kind == "Pod":
 			l.readPod(o, doc.Get("spec"), into)
 		case kind == "DaemonSet" || kind == "Deployment" || kind == "StatefulSet":
@@ -237,11 +244,14 @@ func (l *loader) readDocuments(docs []yamlfile.Node, source Source, into *parts)
 		case slices.Contains(supportingKinds, kind):
 			into.objects = append(into.objects, o)
 		}
+		if into.judged() == before {
+			l.passOver(o)
+		}
 	}
 }
 
 var supportingKinds = []string{
-	"InitConfiguration", "JoinConfiguration", "InstanceGroup", "Cluster", "Secret", "Namespace", "AdmissionConfiguration",
+	"InitConfiguration", "JoinConfiguration", "InstanceGroup", "Cluster", "Secret", "ConfigMap", "Namespace", "AdmissionConfiguration",
 	"PodSecurityPolicy", "Role", "ClusterRole", "RoleBinding", "ClusterRoleBinding",
 }
 

@@ -116,7 +116,7 @@ func (l *loader) readContainer(p *Pod, container yamlfile.Node) *Process {
 		source.Path = path.Join("/", source.Path, text(mount.Get("subPath").Or(mount.Get("subPathExpr"))))
 		process.Mounts = append(process.Mounts, Mount{
 			Pos: mount.Pos(), Path: path.Join("/", mount.Get("mountPath").Text()), Source: source,
-			ReadOnly: mount.Get("readOnly").True(), Type: volume.Get("hostPath", "type").Text(),
+			ReadOnly: mount.Get("readOnly").True(), Type: volume.Get("hostPath", "type").Text(), Volume: volume,
 		})
 	}
 	return process

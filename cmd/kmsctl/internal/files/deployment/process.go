@@ -97,7 +97,8 @@ type Mount struct {
 	Path     string
 	Source   Place
 	ReadOnly bool
-	Type     string // of a hostPath
+	Type     string        // of a hostPath
+	Volume   yamlfile.Node // in a pod
 }
 
 // Mounts is all that a process sees from outside its image.
