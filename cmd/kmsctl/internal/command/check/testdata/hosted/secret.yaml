@@ -10,4 +10,7 @@ stringData:
         providers:
           - kms: {apiVersion: v2, name: current, endpoint: "unix:///sockets/current.sock"}
           - kms: {apiVersion: v2, name: earlier, endpoint: "unix:///sockets/earlier.sock"}
-          - aescbc: {keys: [{name: first, secret: bm90LWEtcmVhbC1rZXktYnV0LTMyLWJ5dGVzLWxvbmc=}]}
+          - aescbc:
+              keys:
+                - name: first
+                  secret: bm90LWEtcmVhbC1rZXktYnV0LTMyLWJ5dGVzLWxvbmc=
