@@ -19,7 +19,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/yamlfile"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 )
 
 // watchPod asks the node's kubelet about a spare pod. The kubelet only explains a
@@ -48,13 +48,13 @@ func podFailure(status corev1.PodStatus) error {
 		switch waiting := cmp.Or(c.State.Waiting, new(corev1.ContainerStateWaiting)); waiting.Reason {
 		case "", "ContainerCreating", "PodInitializing":
 		case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "RegistryUnavailable":
-			return fmt.Errorf("the node cannot pull the image %s: %s; correct its name, or give the node access to it", c.Image, providers.Brief(waiting.Message))
+			return fmt.Errorf("the node cannot pull the image %s: %s; correct its name, or give the node access to it", c.Image, opener.Brief(waiting.Message))
 		default:
-			return fmt.Errorf("its container of the image %s does not start (%s): %s", c.Image, waiting.Reason, providers.Brief(waiting.Message))
+			return fmt.Errorf("its container of the image %s does not start (%s): %s", c.Image, waiting.Reason, opener.Brief(waiting.Message))
 		}
 	}
 	if status.Phase == corev1.PodFailed {
-		return fmt.Errorf("the kubelet refuses its pod (%s): %s", status.Reason, providers.Brief(status.Message))
+		return fmt.Errorf("the kubelet refuses its pod (%s): %s", status.Reason, opener.Brief(status.Message))
 	}
 	return nil
 }

@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 )
 
 const (
@@ -104,9 +104,9 @@ func await(ctx context.Context, sockets []string, watch watcher, progress func(s
 func lastWords(output string) string {
 	const most = 600
 	lines := strings.Split(strings.TrimSpace(output), "\n")
-	kept := providers.Brief(lines[len(lines)-1])
+	kept := opener.Brief(lines[len(lines)-1])
 	for _, line := range slices.Backward(lines[:len(lines)-1]) {
-		if line = providers.Brief(line); len(line)+len(kept) > most {
+		if line = opener.Brief(line); len(line)+len(kept) > most {
 			break
 		}
 		kept = line + " " + kept

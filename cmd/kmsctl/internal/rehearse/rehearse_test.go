@@ -160,7 +160,7 @@ func TestSweepRemovesOnlyWhatNobodyHolds(t *testing.T) {
 	must.WriteFile(t, filepath.Join(spares["killed"].dir(), socketList), dead)
 	must.Do(t, spares["killed"].lock.Close())
 	must.Do(t, os.RemoveAll(spares["rebooted"].dir()))
-	must.Equal(t, "plugins that count as installed", len(must.Get(Stage{Tree: tree}.load()).Plugins), 0)
+	must.Equal(t, "plugins that count as installed", len(must.Get(Stage{Tree: tree}.Load()).Plugins), 0)
 
 	must.Do(t, Sweep(t.Context(), tree))
 	must.Equal(t, "spares", strings.Join(spareNames(tree), " "), spares["held"].name)

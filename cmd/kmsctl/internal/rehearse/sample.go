@@ -13,7 +13,7 @@ import (
 	kmsv1 "k8s.io/kms/apis/v1beta1"
 	kmsv2 "k8s.io/kms/apis/v2"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/providers"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 )
 
 const (
@@ -51,7 +51,7 @@ func (r *Rehearsal) Try(ctx context.Context, socket string) (Sample, error) {
 
 //nolint:staticcheck // KMS v1 is deprecated, and still in use.
 func seal(ctx context.Context, socket string) (Sample, error) {
-	conn, err := providers.Connect(socket)
+	conn, err := opener.Connect(socket)
 	if err != nil {
 		return Sample{}, err
 	}
@@ -76,7 +76,7 @@ func seal(ctx context.Context, socket string) (Sample, error) {
 //
 //nolint:staticcheck // KMS v1 is deprecated, and still in use.
 func Open(ctx context.Context, socket string, sample Sample) error {
-	conn, err := providers.Connect(socket)
+	conn, err := opener.Connect(socket)
 	if err != nil {
 		return err
 	}
@@ -94,14 +94,14 @@ func inPluginsWords(err error) error {
 	if err == nil {
 		return nil
 	}
-	return errors.New(providers.Brief(status.Convert(err).Message()))
+	return errors.New(opener.Brief(status.Convert(err).Message()))
 }
 
 // serves reports whether a plugin answers on a socket, whatever the state of its key.
 //
 //nolint:staticcheck // KMS v1 is deprecated, and still in use.
 func serves(ctx context.Context, socket string) bool {
-	conn, err := providers.Connect(socket)
+	conn, err := opener.Connect(socket)
 	if err != nil {
 		return false
 	}
@@ -114,6 +114,6 @@ func serves(ctx context.Context, socket string) bool {
 
 // listens reports whether any process holds a socket, even one that hangs.
 func listens(ctx context.Context, socket string) bool {
-	conn, err := providers.DialSocket(ctx, socket)
+	conn, err := opener.DialSocket(ctx, socket)
 	return err == nil && conn.Close() == nil
 }

@@ -22,7 +22,7 @@ import (
 func spareOf(t *testing.T, besideRunning bool, files ...File) (string, error) {
 	t.Helper()
 	stage := Stage{Tree: nodefs.Tree(t.TempDir()), Files: files}
-	p := must.Get(stage.load()).Plugins[0]
+	p := must.Get(stage.Load()).Plugins[0]
 	s := must.Get(claim(stage.Tree, nodefs.RehearsalPrefix+"x"))
 	defer s.lock.Close()
 	v := must.Get(s.vary(t.Context(), stage, p))

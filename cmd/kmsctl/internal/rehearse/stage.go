@@ -56,7 +56,7 @@ func Start(ctx context.Context, stage Stage) (*Rehearsal, error) {
 }
 
 func (r *Rehearsal) start(ctx context.Context, stage Stage) error {
-	node, err := stage.load()
+	node, err := stage.Load()
 	if err != nil {
 		return err
 	}
@@ -87,8 +87,8 @@ func (r *Rehearsal) start(ctx context.Context, stage Stage) error {
 
 func (s Stage) isOwnRoot() bool { return s.Tree.Real("/") == "/" }
 
-// load reads the plugins, kube-apiserver and its configuration as the stage has them.
-func (s Stage) load() (*deployment.Node, error) {
+// Load reads the plugins, kube-apiserver and its configuration as the stage has them.
+func (s Stage) Load() (*deployment.Node, error) {
 	manifests := s.Tree.ManifestsDir("")
 	installed := nodefs.Merge(s.Tree.Load(manifests, deployment.Options{}, new(finding.Report)).Nodes)
 	sources := []deployment.Source{installed.Source}
