@@ -68,3 +68,9 @@ func (p *parser) checkPreviousKey(name keyname.Name) {
 			"put {region} in it, or remove it and use private DNS")
 	}
 }
+
+// HasPreviousContext reports whether stored data may be under a context other
+// than the one that its key writes with.
+func (c Config) HasPreviousContext() bool {
+	return len(c.PreviousContexts) > 0 || len(c.Keys) > 0 && c.Keys[0].FormerContext != nil
+}

@@ -44,7 +44,7 @@ type cluster struct {
 	audit rig.Command // the CronJob's command line, under its service account
 }
 
-func startCluster(t *testing.T, version string) *cluster {
+func startCluster(t *testing.T, version string, auditFlags ...string) *cluster {
 	c := &cluster{t: t, kms: rig.StartKMS(t), etcd: rig.StartEtcd(t)}
 	c.tls, c.key = c.etcd.ServeTLS(), c.kms.CreateKey(region)
 	c.plugin = rig.StartPlugin(t, rig.PluginOptions{Key: c.key, Endpoint: c.kms.URL(), Args: []string{"--format=envelope"}})
@@ -65,7 +65,7 @@ func startCluster(t *testing.T, version string) *cluster {
 	c.secrets = c.first.Fill("app", 10)
 	c.grantDocumentedRole("change.md", "kmsctl-migrate")
 	c.grantDocumentedRole("monitoring.md", "kmsctl-status")
-	c.installAudit()
+	c.installAudit(auditFlags)
 	c.second.WaitReady()
 	return c
 }
@@ -100,10 +100,10 @@ func (c *cluster) grantDocumentedRole(page, name string) {
 	c.kubectl("", "create", "clusterrolebinding", name, "--clusterrole", name, "--user", name)
 }
 
-func (c *cluster) installAudit() {
-	c.kubectl(c.kmsctl("generate", "audit", "--key", c.key, "--image", "registry.example.com/kms:kmsctl-v1", c.servers(),
-		"--etcd-endpoints", c.tls.URL, "--etcd-cacert", c.tls.CAFile, "--etcd-cert", c.tls.CertFile, "--etcd-key", c.tls.KeyFile).Output(c.t),
-		"create", "-f", "-")
+func (c *cluster) installAudit(flags []string) {
+	c.kubectl(c.kmsctl(append([]string{"generate", "audit", "--key", c.key, "--image", "registry.example.com/kms:kmsctl-v1", c.servers(),
+		"--etcd-endpoints", c.tls.URL, "--etcd-cacert", c.tls.CAFile, "--etcd-cert", c.tls.CertFile, "--etcd-key", c.tls.KeyFile}, flags...)...).Output(c.t),
+		"create", "--warnings-as-errors", "-f", "-")
 	var job batchv1.CronJob
 	must.Do(c.t, yaml.Unmarshal([]byte(c.kubectl("", "-n", "kube-system", "get", "cronjob", "kmsctl-audit", "-o", "yaml")), &job))
 	pod := job.Spec.JobTemplate.Spec.Template.Spec
@@ -158,6 +158,14 @@ func want(t *testing.T, code int, cmd rig.Command, texts ...string) string {
 		t.Errorf("%q: exit status %d, want %d\n%s", cmd.Args, result.Code, code, output)
 	}
 	return result.Stdout
+}
+
+// wantFailure runs a gate, which may refuse to start or say that it has no proof.
+func wantFailure(t *testing.T, gate rig.Command) {
+	t.Helper()
+	if result := gate.Run(t); result.Code == 0 {
+		t.Errorf("%q passed:\n%s%s", gate.Args, result.Stdout, result.Stderr)
+	}
 }
 
 // wantChanged checks how many of the stored Secrets do adds, changes or removes.

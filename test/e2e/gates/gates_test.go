@@ -4,6 +4,7 @@ package gates_test
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
@@ -17,6 +18,9 @@ var wrongStates = []struct {
 	try  func(*cluster)
 }{
 	{"an object cannot be decrypted", false, (*cluster).undecryptableObject},
+	{"etcd is a restored copy", false, (*cluster).restoredCopy},
+	{"two etcds are in one list", false, (*cluster).twoEtcdsInOneList},
+	{"objects need a previous context", false, (*cluster).changedContext},
 	{"identity is first", false, func(c *cluster) {
 		c.wrongFirst(c.identity, "identity (plaintext)", "--require-encrypted=secrets")
 	}},
@@ -41,9 +45,10 @@ var wrongStates = []struct {
 	}},
 }
 
-func TestGates(t *testing.T) {
-	t.Parallel()
-	c := startCluster(t, rig.Kubernetes)
+func TestGates(t *testing.T) { rig.EachCurrentRelease(t, testGates) }
+
+func testGates(t *testing.T, version string) {
+	c := startCluster(t, version)
 	c.wantAllPass()
 	c.wantStatusScreen()
 	c.wantDiscovery()
@@ -75,7 +80,7 @@ func TestGatesOnAnOlderRelease(t *testing.T) {
 // wantAllPass begins while the second server is idle.
 func (c *cluster) wantAllPass() {
 	c.wantChanged(0, func() {
-		want(c.t, 0, c.migrate("kmsctl-migrate", "--dry-run"), "is idle", "NOT PROVEN")
+		want(c.t, 1, c.migrate("kmsctl-migrate", "--dry-run"), "is idle", "NOT PROVEN")
 		want(c.t, 0, c.migrate("kmsctl-migrate"), "10 unchanged")
 		want(c.t, 0, c.status("kmsctl-status"), "Agreement    unknown")
 		want(c.t, 1, c.statusProof("kmsctl-status"), "is idle", "needs a throw-away object")
@@ -101,6 +106,7 @@ func (c *cluster) wantServerGatesFail(why string) {
 func (c *cluster) wrongFirst(p rig.Provider, why string, inspectGates ...string) {
 	c.second.Providers = c.providers(p)
 	c.second.Restart()
+	want(c.t, 1, c.migrate("admin", "--dry-run"), "--require-key-id does not hold")
 	if rig.Full() {
 		c.wantChanged(1, func() { want(c.t, 1, c.migrate("kmsctl-migrate"), why, "stopped after one object") })
 		c.rewriteThrough(c.first)
@@ -112,6 +118,11 @@ func (c *cluster) wrongFirst(p rig.Provider, why string, inspectGates ...string)
 	c.wantServerGatesFail(why)
 	want(c.t, 1, c.discovering(c.migrate("kmsctl-migrate", "--dry-run")), why)
 	want(c.t, 1, c.status("kmsctl-status"), "disagree on the provider")
+	c.duringRollout(func() {
+		if screen := want(c.t, 1, c.status("kmsctl-status"), "in progress, from laptop: stage 2 of 3"); strings.Contains(screen, "disagree") {
+			c.t.Errorf("a rollout is shown as a disagreement:\n%s", screen)
+		}
+	})
 	for _, gate := range append(inspectGates, "--require-key="+c.key, "--require-format=envelope") {
 		want(c.t, 1, c.inspect(gate))
 	}
@@ -136,7 +147,7 @@ func (c *cluster) resourceNotListed() {
 // awaitAllButCaches waits for a server that cannot read some Secret, and so never gets ready.
 func (c *cluster) awaitAllButCaches(server *rig.APIServer) {
 	server.Await("all but its caches", func() error {
-		_, err := server.Do(http.MethodGet, "/readyz?exclude=informer-sync", nil)
+		_, err := server.Do(http.MethodGet, "/readyz?exclude=informer-sync&exclude=poststarthook/storage-readiness", nil)
 		return err
 	})
 }

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -24,7 +26,12 @@ func (c *cluster) wantStatusScreen() {
 	want(t, 1, c.status("admin", "--require-key", c.key, "--snapshot", snapshot), "In the file", "a snapshot does not show what is stored now")
 	want(t, 0, c.status("admin", "--resources=*.scheduling.k8s.io", "--snapshot", snapshot), "2 priorityclasses with identity (plaintext)")
 	want(t, 1, c.status("admin", "--require-key", c.key), "what is stored is unknown")
-	want(t, 0, c.statusProof("kmsctl-migrate"), "could not be listed")
+	want(t, 1, c.statusProof("kmsctl-migrate"), "could not be listed", "unknown whether a plugin has a previous", "unknown whether this etcd is that of")
+
+	root := t.TempDir()
+	must.Do(t, os.MkdirAll(filepath.Join(root, "var/lib/kmsctl/backup-20260101"), 0o700))
+	must.Do(t, os.Link(snapshot, filepath.Join(root, "var/lib/kmsctl/backup-20260101/etcd.db")))
+	want(t, 0, c.statusProof("kmsctl-status", "--root", root), "Backup left", "/var/lib/kmsctl/backup-20260101", "plaintext Secrets")
 
 	const pods = "/api/v1/namespaces/kube-system/pods"
 	c.send(http.MethodPost, pods, `{"metadata":{"name":"kms-a","annotations":{"kubernetes.io/config.mirror":"x"}},"spec":{"nodeName":"a","containers":[
@@ -66,8 +73,7 @@ func (c *cluster) wantStatusScreen() {
 	values[system] = bytes.ReplaceAll(values[system], []byte(uid), bytes.Repeat([]byte("0"), len(uid)))
 	maps.DeleteFunc(values, func(key string, _ []byte) bool { return strings.HasPrefix(key, "/registry/leases/") })
 	other.Put(values)
-	want(t, 1, c.status("kmsctl-status", "--require-key", c.key, "--etcd-endpoints", other.URL), "different clusters")
-	want(t, 1, c.status("kmsctl-migrate", "--require-key", c.key, "--etcd-endpoints", other.URL), "unknown whether this etcd is that of")
+	want(t, 1, c.status("kmsctl-status", "--require-key", c.key, "--etcd-endpoints", other.URL), "what is stored is unknown")
 	other.Kill()
 }
 

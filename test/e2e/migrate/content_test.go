@@ -104,7 +104,7 @@ func wantContentKept(t *testing.T, api *rig.APIServer, p rig.Provider, before st
 	readOddObjects(t, api) // waits until both are served
 	wantNoWrite(counts{Objects: 4, Checked: 4}, "--dry-run")
 	m, encrypted := migrate(t, 0, api.Kubeconfig, args...), 2
-	if api.Version != rig.Kubernetes {
+	if api.Version < "1.26" {
 		encrypted = 1 // custom resources are encrypted from 1.26
 	}
 	m.Resources = m.Resources[:encrypted]
@@ -146,8 +146,9 @@ func createOtherKinds(t *testing.T, api *rig.APIServer) {
 func wantEverythingMoved(t *testing.T, api *rig.APIServer, p rig.Provider) {
 	migrate(t, 0, api.Kubeconfig, "--resources=*.*")
 	for key, value := range api.Etcd.List("/registry/") {
-		// The allocators' bitmaps are not objects of the API.
-		if !bytes.HasPrefix(value, []byte(p.Prefix())) && !strings.HasPrefix(key, "/registry/ranges/") {
+		// The allocators' bitmaps and the servers' addresses are not objects of the API.
+		internal := strings.HasPrefix(key, "/registry/ranges/") || strings.HasPrefix(key, "/registry/peerserverleases/")
+		if !bytes.HasPrefix(value, []byte(p.Prefix())) && !internal {
 			t.Errorf("%s is stored as %.30q", key, value)
 		}
 	}

@@ -36,11 +36,13 @@ func (s scene) wantMigrated() {
 	s.api.Etcd.WantEncrypted(s.api.Providers[0].Prefix(), s.secrets)
 }
 
-func TestMigrate(t *testing.T) {
-	t.Parallel()
+func TestMigrate(t *testing.T) { rig.EachCurrentRelease(t, testMigrate) }
+
+func testMigrate(t *testing.T, version string) {
 	kms := rig.StartKMS(t)
 	p := rig.KMSv2("aws", rig.StartPlugin(t, rig.PluginOptions{Key: kms.CreateKey(region), Endpoint: kms.URL()}).Socket)
 	api := rig.StartAPIServer(t, rig.APIServerOptions{
+		Version:   version,
 		Resources: []string{"*.*"},
 		Users:     []rig.User{{Name: "operator"}},
 		Args:      []string{"--authorization-mode=RBAC", "--disable-admission-plugins=DefaultTolerationSeconds"},

@@ -15,7 +15,7 @@ import (
 func (c *Cluster) CheckRewriteAccess(ctx context.Context, resources []Resource, namespace string) error {
 	for _, res := range resources {
 		var missing []string
-		for _, verb := range neededVerbs {
+		for _, verb := range RewriteVerbs {
 			if allowed, err := c.may(ctx, verb, res, namespace, ""); err == nil && !allowed {
 				missing = append(missing, verb)
 			}

@@ -19,6 +19,8 @@ const (
 	AuditName      = "kmsctl-audit"
 )
 
+const jobsPath = "/apis/batch/v1/namespaces/" + systemNamespace + "/jobs"
+
 // An Audit is one finished run of that CronJob.
 type Audit struct {
 	Job      string    `json:"job"`
@@ -30,7 +32,7 @@ type Audit struct {
 // LastAudit returns the run that finished last, or nil if none has.
 func (c *Cluster) LastAudit(ctx context.Context) (*Audit, error) {
 	var jobs batchv1.JobList
-	if err := c.api.once(ctx, get("/apis/batch/v1/namespaces/"+AuditNamespace+"/jobs?labelSelector="+url.QueryEscape(AuditLabel+"="+AuditName), &jobs)); err != nil {
+	if err := c.api.once(ctx, get(jobsPath+"?labelSelector="+url.QueryEscape(AuditLabel+"="+AuditName), &jobs)); err != nil {
 		return nil, fmt.Errorf("list the jobs in %s: %w", AuditNamespace, err)
 	}
 	var last *Audit

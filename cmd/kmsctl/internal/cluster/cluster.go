@@ -13,7 +13,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/time/rate"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 )
 
@@ -63,6 +62,7 @@ func (o *Options) AddFlags(cmd *cobra.Command) {
 type Cluster struct {
 	api         *api
 	config      *rest.Config
+	kubectl     string
 	named       []string // Options.Servers, as URLs
 	missStopped bool
 	relay       Dialer // nil to connect directly
@@ -86,6 +86,7 @@ func Connect(ctx context.Context, o Options) (*Cluster, error) {
 	if c.config, err = loadKubeconfig(o.Kubeconfig, o.Context); err != nil {
 		return nil, err
 	}
+	c.kubectl = kubectlFor(o.Kubeconfig, o.Context)
 	client, err := newClient(c.config)
 	if err != nil {
 		return nil, err
@@ -110,9 +111,5 @@ func (c *Cluster) Resources(ctx context.Context, names []string, namespace strin
 	return c.catalog.resolve(ctx, names, namespace)
 }
 
-// SystemNamespace returns the namespace kube-system, whose UID tells clusters apart.
-func (c *Cluster) SystemNamespace(ctx context.Context) (metav1.ObjectMeta, error) {
-	var namespace metav1.PartialObjectMetadata
-	err := c.api.once(ctx, get("/api/v1/namespaces/"+systemNamespace, &namespace))
-	return namespace.ObjectMeta, err
-}
+// Kubectl returns the start of a kubectl command that names this cluster, for a shell.
+func (c *Cluster) Kubectl() string { return c.kubectl }

@@ -3,10 +3,12 @@ package cluster
 import (
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
 )
 
 // maxMarks is more than the plugin puts after the "#" of a key id.
@@ -37,6 +39,29 @@ func (s *Survey) Recognise(ids ...string) {
 			s.keyIDs[Hash(variant)] = variant
 		}
 	}
+}
+
+// KeyIDOf returns a recognised key id of key that a server reports, or "".
+func (s *Survey) KeyIDOf(key keyname.Name) string {
+	for _, server := range s.Servers {
+		// That which it writes with comes before those of providers that only read.
+		var hashes []string
+		for _, w := range server.Writers {
+			hashes = append(hashes, w.KeyIDHash)
+		}
+		for _, hash := range append(hashes, slices.Sorted(maps.Values(server.KeyIDHashes))...) {
+			if s.isOf(hash, key) {
+				return s.keyIDs[hash]
+			}
+		}
+	}
+	return ""
+}
+
+// isOf reports whether a hash is recognised as that of a key id of key.
+func (s *Survey) isOf(hash string, key keyname.Name) bool {
+	name, err := keyid.Key(s.keyIDs[hash])
+	return err == nil && keyname.Same(name, key)
 }
 
 // KeyID returns the key id behind a hash, or "" if it has not been recognised.

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/version"
 )
@@ -40,6 +41,20 @@ func loadKubeconfig(path, context string) (*rest.Config, error) {
 	}
 	config.UserAgent = "kmsctl/" + version.String()
 	return config, nil
+}
+
+// kubectlFor names the context even where it is the current one, which may change.
+func kubectlFor(path, context string) string {
+	if file, err := loadingRules(path).Load(); err == nil && context == "" {
+		context = file.CurrentContext
+	}
+	command := "kubectl"
+	for _, flag := range [][2]string{{"--kubeconfig", path}, {"--context", context}} {
+		if word, err := syntax.Quote(flag[1], syntax.LangBash); err == nil && flag[1] != "" {
+			command += " " + flag[0] + "=" + word
+		}
+	}
+	return command
 }
 
 func contextNames(path string) []string {

@@ -12,6 +12,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
@@ -29,8 +30,8 @@ const (
 // that has never been ready has one, and it outlasts its server by an hour.
 type serverLease struct {
 	name, host       string
-	resourceVersion  string
 	created, renewed time.Time
+	meta             metav1.ObjectMeta
 }
 
 // serverLeases returns the leases, the one that was renewed last first.
@@ -43,7 +44,7 @@ func (c *Cluster) serverLeases(ctx context.Context) ([]serverLease, error) {
 	var leases []serverLease
 	for _, l := range list.Items {
 		if l.Spec.RenewTime != nil {
-			leases = append(leases, serverLease{l.Name, l.Labels[corev1.LabelHostname], l.ResourceVersion, l.CreationTimestamp.Time, l.Spec.RenewTime.Time})
+			leases = append(leases, serverLease{l.Name, l.Labels[corev1.LabelHostname], l.CreationTimestamp.Time, l.Spec.RenewTime.Time, l.ObjectMeta})
 		}
 	}
 	slices.SortFunc(leases, func(a, b serverLease) int { return b.renewed.Compare(a.renewed) })

@@ -32,6 +32,7 @@ type Plugin struct {
 	Annotations map[string]string `json:"-"`
 
 	hostIP string
+	config config.Config // as far as the flags could be read
 }
 
 // Plugins returns the plugins that run as static pods in kube-system.
@@ -51,7 +52,8 @@ func (c *Cluster) Plugins(ctx context.Context) ([]Plugin, error) {
 			}
 			p := Plugin{Pod: pod.Name, Node: pod.Spec.NodeName, Image: container.Image, Flags: hideExternalID(argv[first:]), hostIP: pod.Status.HostIP}
 			p.Annotations = pod.Annotations
-			if keys := p.config().Keys; len(keys) > 0 && keys[0].Name.String() != "" || strings.Contains(argv[0]+" "+p.Image, "aws-encryption-provider") && !strings.Contains(p.Image, "kmsctl") {
+			p.config, _ = config.Parse(p.Flags) // any pod may come here, and a plugin of a later release
+			if keys := p.config.Keys; len(keys) > 0 && keys[0].Name.String() != "" || strings.Contains(argv[0]+" "+p.Image, "aws-encryption-provider") && !strings.Contains(p.Image, "kmsctl") {
 				plugins = append(plugins, p)
 			}
 		}
@@ -72,15 +74,28 @@ func hideExternalID(flags []string) []string {
 	return flags
 }
 
-func (p Plugin) config() config.Config {
-	cfg, _ := config.Parse(p.Flags) // it holds what could be read
-	return cfg
+// PreviousContextCure moves objects off a previous encryption context.
+const PreviousContextCure = "A change of context leaves the key id as it was, so no object counts as stale. " +
+	"On every node keep the previous context, give the plugin a new --key-id-suffix (on KMS v1, put a provider with a new name first), and restart it. " +
+	"Then run 'kmsctl migrate --require-key-id NEW_ID --wait 3m' (on v1, without those flags). " +
+	"Remove the previous context only after 'kmsctl inspect --encryption-context NEW --require-key KEY' passes"
+
+// WithPreviousContext names the pods of the plugins that read under more than the
+// context that they write with.
+func WithPreviousContext(plugins []Plugin) []string {
+	var pods []string
+	for _, p := range plugins {
+		if p.config.HasPreviousContext() {
+			pods = append(pods, "the pod "+p.Pod)
+		}
+	}
+	return pods
 }
 
 // hiddenMarks returns the marks that the plugin adds to the ids of a key, and
 // whose values its flags do not give.
 func (p Plugin) hiddenMarks(key string) []string {
-	cfg := p.config()
+	cfg := p.config
 	if !slices.ContainsFunc(cfg.Keys, func(k config.Key) bool { return k.Name.String() == key }) {
 		return nil
 	}
@@ -97,7 +112,7 @@ func (p Plugin) hiddenMarks(key string) []string {
 // KeyIDs returns the key ids that the pod alone would give. They are guesses, to
 // be compared with a hash: an alias, a file or the key's material changes the id.
 func (p Plugin) KeyIDs() []string {
-	cfg, ids := p.config(), []string{p.Annotations[keyIDAnnotation]}
+	cfg, ids := p.config, []string{p.Annotations[keyIDAnnotation]}
 	for _, key := range cfg.Keys {
 		if name := key.Name.String(); name != "" {
 			ids = append(ids, keyid.Parts{Key: name, Envelope: cfg.Format == ciphertext.Envelope, Suffix: cfg.KeyIDSuffix}.String())

@@ -19,6 +19,8 @@ const (
 	repeats = 16
 	// maxLooks bounds the tries when other traffic hides the answer all the same.
 	maxLooks = 3
+
+	probeTimeout = 30 * time.Second
 )
 
 // Probeable are the resources of which an empty object is valid and sets nothing off.
@@ -47,7 +49,7 @@ func (c *Cluster) probe(ctx context.Context, s *Survey, res Resource, namespace 
 				}
 				n = repeats
 			}
-			if obstacles[server] = c.writeProbe(ctx, server, res, namespace, n); obstacles[server] == nil {
+			if obstacles[server] = c.writeProbe(ctx, server.client, res, namespace, n, func() {}); obstacles[server] == nil {
 				wg.Go(func() { server.learn(ctx, before, toStorage, res, n, ByProbe) })
 			}
 		}
@@ -80,23 +82,39 @@ func (c *Cluster) checkProbeAccess(ctx context.Context, res Resource, namespace 
 	return nil
 }
 
-// writeProbe has a server encrypt the throw-away object n times, and deletes it.
-// It is stored once: a server encrypts before etcd tells it that a name is taken.
-func (c *Cluster) writeProbe(ctx context.Context, server *Server, res Resource, namespace string, n int) error {
+// WithProbe calls do while a throw-away object is stored, if one of the resources
+// allows that. The object shows in etcd which key id is behind a server's hash.
+func (c *Cluster) WithProbe(ctx context.Context, resources []Resource, do func()) {
+	do = sync.OnceFunc(do)
+	if i := slices.IndexFunc(resources, func(res Resource) bool { return slices.Contains(Probeable, res.String()) }); i >= 0 {
+		_ = c.writeProbe(ctx, c.api.client, resources[i], systemNamespace, 1, do) // the key id then stays unknown
+	}
+	do()
+}
+
+// writeProbe has a server encrypt the throw-away object n times, calls stored, and deletes the
+// object. It is stored once: a server encrypts before etcd tells it that a name is taken.
+func (c *Cluster) writeProbe(ctx context.Context, server *client, res Resource, namespace string, n int, stored func()) error {
 	// An interruption must not leave the object behind.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
-	defer cancel()
+	send := func(to *client, r request) error {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeTimeout)
+		defer cancel()
+		return to.once(ctx, r)
+	}
 	var err error
 	for i := 0; i < n && err == nil; i++ {
-		err = server.client.once(ctx, request{method: http.MethodPost, path: res.path(namespace), body: `{"metadata":{"name":"` + ProbeName + `"}}`})
+		err = send(server, request{method: http.MethodPost, path: res.path(namespace), body: `{"metadata":{"name":"` + ProbeName + `"}}`})
 		if r, ok := refused(err, http.StatusConflict); ok && r.status.Reason == "AlreadyExists" {
 			err = nil
 		}
 	}
+	if err == nil {
+		stored()
+	}
 	remove := request{method: http.MethodDelete, path: res.path(namespace) + "/" + ProbeName}
-	deleteErr := server.client.once(ctx, remove)
-	if _, gone := refused(deleteErr, http.StatusNotFound); deleteErr != nil && !gone && err == nil && c.api.once(ctx, remove) != nil {
-		c.warn(fmt.Sprintf("could not delete the empty throw-away object (%v); run: kubectl -n %s delete %s %s", deleteErr, namespace, res, ProbeName))
+	deleteErr := send(server, remove)
+	if _, gone := refused(deleteErr, http.StatusNotFound); deleteErr != nil && !gone && err == nil && send(c.api.client, remove) != nil {
+		c.warn(fmt.Sprintf("could not delete the empty throw-away object (%v); run: %s -n %s delete %s %s", deleteErr, c.kubectl, namespace, res, ProbeName))
 	}
 	if err != nil {
 		return fmt.Errorf("it refused the throw-away object: %w", err)

@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// neededVerbs are what a rewrite asks of a resource, and of its user.
-var neededVerbs = []string{"list", "get", "patch"}
+// RewriteVerbs are what a rewrite asks of a resource, and of its user.
+var RewriteVerbs = []string{"list", "get", "patch"}
 
 // A Resource is one kind of object, in a version that the server serves.
 type Resource struct {
@@ -83,7 +83,7 @@ func (c *catalog) in(ctx context.Context, group string) ([]Resource, error) {
 			}
 			found = append(found, Resource{
 				group: group, version: v.Version, name: r.Name, namespaced: r.Namespaced,
-				rewritable: !slices.ContainsFunc(neededVerbs, func(verb string) bool { return !slices.Contains(r.Verbs, verb) }),
+				rewritable: !slices.ContainsFunc(RewriteVerbs, func(verb string) bool { return !slices.Contains(r.Verbs, verb) }),
 				aliases:    append(r.ShortNames, r.SingularName, strings.ToLower(r.Kind)),
 			})
 		}

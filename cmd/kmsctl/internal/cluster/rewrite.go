@@ -61,6 +61,7 @@ func (c *Cluster) Rewrite(ctx context.Context, resources []Resource, o RewriteOp
 	if err = r.rewriteAll(ctx); err == nil {
 		err = r.finish(ctx)
 	}
+	r.warnOfContexts(ctx)
 	return r.result, err
 }
 
@@ -122,6 +123,17 @@ func (r *run) warnOf(s *Survey) {
 		if len(plain) > 0 && !r.gated() {
 			r.warn(fmt.Sprintf("%s stores %s as plaintext; --require-key-id would refuse that", server.Address, FirstFew(plain)))
 		}
+	}
+}
+
+// warnOfContexts keeps "unchanged" from being taken for "under the current context".
+func (r *run) warnOfContexts(ctx context.Context) {
+	if total := Total(r.result.Resources); total.Unchanged == 0 || total.Rewritten > 0 {
+		return
+	}
+	plugins, _ := r.Plugins(ctx) // a proof, which this is not, fails without them
+	if pods := WithPreviousContext(plugins); len(pods) > 0 {
+		r.warn(fmt.Sprintf("nothing was rewritten, and objects may still need the previous encryption context of %s. %s", FirstFew(pods), PreviousContextCure))
 	}
 }
 

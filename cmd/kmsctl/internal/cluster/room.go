@@ -83,13 +83,16 @@ func (r *run) checkRoom(ctx context.Context) error {
 }
 
 // AddQuotaFlag adds --etcd-quota to cmd.
-func (o *RewriteOptions) AddQuotaFlag(cmd *cobra.Command) {
+func (o *RewriteOptions) AddQuotaFlag(cmd *cobra.Command) { AddQuotaFlag(cmd, &o.EtcdQuota) }
+
+// AddQuotaFlag adds --etcd-quota to cmd, for a number of bytes.
+func AddQuotaFlag(cmd *cobra.Command, quota *int64) {
 	cmd.Flags().Func("etcd-quota", "etcd's --quota-backend-bytes, a `size` such as 8GiB (default 2GiB)", func(value string) error {
 		size, err := humanize.ParseBytes(usertext.Tidy(value))
 		if err != nil || size > math.MaxInt64 {
 			return errors.New("give a number of bytes, or a size such as 8GiB")
 		}
-		o.EtcdQuota = int64(size) // 0 is the default, as it is to etcd
+		*quota = int64(size) // 0 is the default, as it is to etcd
 		return nil
 	})
 }

@@ -83,8 +83,7 @@ func (s *Survey) wrongKeyID(server *Server, want Want) string {
 		if want.KeyID != "" {
 			return hash == Hash(want.KeyID)
 		}
-		name, err := keyid.Key(s.keyIDs[hash])
-		return err == nil && keyname.Same(name, want.Key)
+		return s.isOf(hash, want.Key)
 	}
 	hashes := slices.Sorted(maps.Values(server.KeyIDHashes))
 	if !slices.ContainsFunc(hashes, matches) {

@@ -5,6 +5,7 @@ package audit
 import (
 	_ "embed"
 	"slices"
+	"strconv"
 	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -16,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 )
 
@@ -32,6 +34,9 @@ type Job struct {
 	Servers   []string
 	Etcd      etcd.ServerOptions // its files are paths on the nodes
 	Prefix    string
+	// Rewrite has each run rewrite stale objects before its proof.
+	Rewrite   bool
+	EtcdQuota int64
 }
 
 // Manifests returns the RBAC and the CronJob as one YAML stream.
@@ -52,7 +57,7 @@ func meta(namespace string) metav1.ObjectMeta {
 }
 
 // access allows what status reads, and its throw-away object. It allows no
-// Secret to be read.
+// Secret to be read, unless the job rewrites them.
 func (j Job) access() []runtime.Object {
 	rule := func(verb, group, resource string, names ...string) rbacv1.PolicyRule {
 		return rbacv1.PolicyRule{Verbs: []string{verb}, APIGroups: []string{group}, Resources: []string{resource}, ResourceNames: names}
@@ -65,9 +70,18 @@ func (j Job) access() []runtime.Object {
 	}
 	local := []rbacv1.PolicyRule{rule("list", "coordination.k8s.io", "leases"), rule("list", "", "pods"), rule("list", "batch", "jobs")}
 	for _, name := range cluster.Probeable {
-		if slices.ContainsFunc(j.Resources, func(r string) bool { return r == name || r == "*." || r == "*.*" }) {
+		if encconfig.Covers(j.Resources, encconfig.ParseResource(name), encconfig.Newest) {
 			local = append(local, rule("create", "", name), rule("delete", "", name, cluster.ProbeName))
 		}
+	}
+	if j.Rewrite {
+		for _, name := range j.Resources {
+			res := encconfig.ParseResource(name)
+			everywhere = append(everywhere, rbacv1.PolicyRule{Verbs: cluster.RewriteVerbs, APIGroups: []string{res.Group}, Resources: []string{res.Resource}})
+		}
+		everywhere = append(everywhere,
+			rule("list", "admissionregistration.k8s.io", "mutatingwebhookconfigurations"),
+			rule("list", "admissionregistration.k8s.io", "mutatingadmissionpolicies"))
 	}
 	kind := func(name string) metav1.TypeMeta {
 		return metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: name}
@@ -131,6 +145,12 @@ func (j Job) pod() corev1.PodSpec {
 	}
 	flag("require-key", j.Key)
 	flag("resources", j.Resources...)
+	if j.Rewrite {
+		container.Args = append(container.Args, "--rewrite")
+	}
+	if j.EtcdQuota > 0 {
+		flag("etcd-quota", strconv.FormatInt(j.EtcdQuota, 10))
+	}
 	flag("servers", j.Servers...)
 	flag("etcd-endpoints", j.Etcd.Endpoints...)
 	flag("etcd-prefix", j.Prefix)
@@ -150,13 +170,15 @@ func (j Job) pod() corev1.PodSpec {
 	}
 	pod.Containers = []corev1.Container{container}
 
-	var nodes corev1.NodeSelector
-	for _, label := range []string{"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"} {
-		nodes.NodeSelectorTerms = append(nodes.NodeSelectorTerms, corev1.NodeSelectorTerm{
-			MatchExpressions: []corev1.NodeSelectorRequirement{{Key: label, Operator: corev1.NodeSelectorOpExists}},
-		})
-		pod.Tolerations = append(pod.Tolerations, corev1.Toleration{Key: label, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
+	// The audit needs Kubernetes 1.27, which has today's label and warns of the older ones.
+	pod.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+		NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+			MatchExpressions: []corev1.NodeSelectorRequirement{{Key: cluster.ControlPlaneLabels[0], Operator: corev1.NodeSelectorOpExists}},
+		}},
+	}}}
+	// The two labels of a control-plane node have also been its taints.
+	for _, taint := range cluster.ControlPlaneLabels[:2] {
+		pod.Tolerations = append(pod.Tolerations, corev1.Toleration{Key: taint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
 	}
-	pod.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &nodes}}
 	return pod
 }

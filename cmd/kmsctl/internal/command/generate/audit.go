@@ -52,6 +52,10 @@ func auditCommand() *cobra.Command {
 each day, its RBAC, and a Prometheus alert. It mounts etcd's three TLS files,
 which equal cluster-admin, and nothing else.
 
+With --rewrite, each run first rewrites the objects that are stale, as they are
+after the key has rotated under --track-key-material. It then may also list, get
+and patch the resources.
+
 Their paths and etcd's address come from the flags, then from this node's
 kube-apiserver, and otherwise are kubeadm's.`,
 		Example: `  kmsctl generate audit --image ` + exampleAuditImage + ` --out audit \
@@ -73,6 +77,8 @@ kube-apiserver, and otherwise are kubeadm's.`,
 	flags.StringVar(&o.Image, "image", "", "kmsctl's container image, which 'make push' tags kmsctl-TAG (required)")
 	flags.StringSliceVar(&o.Resources, "resources", []string{"secrets"}, "resources, as the encryption configuration names them")
 	flags.StringSliceVar(&o.Servers, "servers", nil, "`URLs` of the individual API servers (default those that the job can find)")
+	flags.BoolVar(&o.Rewrite, "rewrite", false, "have each run rewrite stale objects before its proof")
+	cluster.AddQuotaFlag(cmd, &o.EtcdQuota)
 	flags.StringVar(&o.out, "out", "", "write the files into this `folder` instead of printing them")
 	flags.BoolVar(&o.force, "force", false, "replace files that are already in that folder")
 	o.node.Add(cmd)
@@ -100,7 +106,7 @@ func (o *auditOptions) run(cmd *cobra.Command) error {
 wrote %s, for Prometheus's rule_files
 
 The alert fires until a run has passed. To run it at once:
-  kubectl -n %s create job --from=cronjob/%[4]s %[4]s-first
+  kubectl --context "$CONTEXT" -n %s create job --from=cronjob/%[4]s "%[4]s-$(date +%%s)"
 `, terminal.Printable(filepath.Join(o.out, auditFile)), terminal.Printable(filepath.Join(o.out, auditAlertFile)), cluster.AuditNamespace, cluster.AuditName)
 	return err
 }

@@ -10,6 +10,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
@@ -89,6 +90,28 @@ func TestAuditKeepsTextAsText(t *testing.T) {
 	for _, want := range []string{"--require-key=" + render.ExampleKey, "--etcd-cacert=/pki/$$(HOME) #\n---\n'x'"} {
 		if args := pod.Containers[0].Args; !slices.Contains(args, want) {
 			t.Errorf("no %q in %q", want, args)
+		}
+	}
+}
+
+func TestOnlyARewritingAuditMayReadObjects(t *testing.T) {
+	t.Parallel()
+	for flag, want := range map[string][]string{
+		"--rewrite=false": nil,
+		"--rewrite":       {"/secrets", "example.com/widgets", "apps/*"},
+	} {
+		stream, err := generateAudit(t, flag, "--resources=secrets,widgets.example.com,*.apps")
+		must.Do(t, err)
+		var role rbacv1.ClusterRole
+		must.Do(t, yaml.UnmarshalStrict([]byte(strings.Split(stream, "\n---\n")[1]), &role))
+		var patched []string
+		for _, rule := range role.Rules {
+			if slices.Contains(rule.Verbs, "patch") {
+				patched = append(patched, rule.APIGroups[0]+"/"+rule.Resources[0])
+			}
+		}
+		if !slices.Equal(patched, want) || slices.Contains(auditPod(t, flag).Containers[0].Args, "--rewrite") != (want != nil) {
+			t.Errorf("%s: may patch %q, want %q, in\n%s", flag, patched, want, stream)
 		}
 	}
 }

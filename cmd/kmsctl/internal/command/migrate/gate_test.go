@@ -136,6 +136,19 @@ func TestAServerThatHasStoppedIsMissed(t *testing.T) {
 	}
 }
 
+func TestAPodThatWasReplacedIsLetGo(t *testing.T) {
+	t.Parallel()
+	pod := func(name, created, renewed string) string {
+		return strings.Replace(lease(name, renewed), `"labels"`, `"creationTimestamp":"2026-01-01T00:`+created+`Z","labels"`, 1)
+	}
+	stopped := pod("kube-apiserver-6d8f7b9c4-x7k2p", "01:00", "20:00")
+	for created, passes := range map[string]bool{"00:00": false, "19:00": true} {
+		f := newFakeAPI(t, 1)
+		f.documents[leasesPath] = `{"items":[` + stopped + "," + pod("kube-apiserver-79c5bd6f8-h2j4l", created, "30:00") + `]}`
+		must.Equal(t, "complete beside a pod from "+created, f.report(requireA).Complete, passes)
+	}
+}
+
 func TestNoObjectAndNoProbeProvesNothing(t *testing.T) {
 	t.Parallel()
 	f := newFakeAPI(t, 0)

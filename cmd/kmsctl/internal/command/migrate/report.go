@@ -84,7 +84,9 @@ func writeSummary(text *bytes.Buffer, r *report) {
     reload, and a KMS v2 key id once a minute; or
   - its encryption configuration does not list the resource; or
   - the provider is KMS v1, which cannot see a new key or format inside the
-    plugin: put a provider with a new name first.
+    plugin: put a provider with a new name first; or
+  - only the encryption context has changed, which leaves the key id as it was:
+    keep the previous context, and give the plugin a new --key-id-suffix.
 `, sum.Unchanged)
 	}
 	if sum.Concurrent > 0 {

@@ -11,12 +11,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/status"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
 // overdue is the age at which a daily audit has missed a run.
 const overdue = 26 * time.Hour
+
+type report struct{ *status.Report }
 
 // A screen is the report as text.
 type screen struct {
@@ -32,7 +35,7 @@ func (s *screen) field(label string, lines ...string) {
 	}
 }
 
-func (r *report) text() string {
+func (r report) text() string {
 	var s screen
 	for _, server := range r.Servers {
 		r.writeServer(&s, server)
@@ -42,7 +45,10 @@ func (r *report) text() string {
 		s.plugin(p)
 	}
 	s.WriteByte('\n')
+	s.field("Rollout", r.rolloutLines()...)
 	switch {
+	case r.Rollout != nil && (r.Agree == nil || !*r.Agree):
+		s.field("Agreement", "not until the rollout has ended")
 	case r.Agree == nil:
 		s.field("Agreement", "unknown: "+r.Unknown.Agree)
 	case *r.Agree:
@@ -50,11 +56,17 @@ func (r *report) text() string {
 	default:
 		s.field("Agreement", "NO")
 	}
+	if r.Rewrite != nil && r.Rewrite.Skipped != "" {
+		s.field("Rewritten", "none: "+r.Rewrite.Skipped)
+	} else if r.Rewrite != nil {
+		s.field("Rewritten", terminal.Plural(r.Rewrite.Rewritten, "object"))
+	}
 	if r.Stored != nil && r.Stored.Source != locate.Running {
 		s.field("In the file", r.storedLines()...)
 	} else {
 		s.field("Stored", r.storedLines()...)
 	}
+	s.field("Backup left", r.backupLines()...)
 	s.field("Audit", r.auditLine())
 
 	if r.Proven != nil {
@@ -62,7 +74,7 @@ func (r *report) text() string {
 		if *r.Proven {
 			verdict = "PROVEN: every API server writes %[1]s with KMS under %[2]s, and every one is stored under it"
 		}
-		fmt.Fprintf(&s, "\n%s\n", terminal.Printable(fmt.Sprintf(verdict, strings.Join(r.resources, ", "), r.RequiredKey)))
+		fmt.Fprintf(&s, "\n%s\n", terminal.Printable(fmt.Sprintf(verdict, strings.Join(r.Resources, ", "), r.RequiredKey)))
 		if *r.Proven {
 			fmt.Fprintf(&s, "This does not cover:\n  - %s\n", strings.Join(r.NotCovered, "\n  - "))
 		}
@@ -75,7 +87,7 @@ func (r *report) text() string {
 	return s.String()
 }
 
-func (r *report) writeServer(s *screen, server server) {
+func (r report) writeServer(s *screen, server status.Server) {
 	readiness := "ready"
 	if !server.Ready {
 		readiness = "NOT READY"
@@ -98,7 +110,7 @@ func (r *report) writeServer(s *screen, server server) {
 		keyIDs = []string{"none, since it has no KMS v2 provider that answers"}
 	}
 	s.field("  key id", keyIDs...)
-	s.field("  writes", r.survey.DescribeWriters(server.Server)...)
+	s.field("  writes", server.Writes...)
 	for _, p := range server.Plugins {
 		s.plugin(p)
 	}
@@ -121,7 +133,7 @@ func (s *screen) plugin(p cluster.Plugin) {
 	s.lastFlags = flags
 }
 
-func (r *report) storedLines() []string {
+func (r report) storedLines() []string {
 	if r.Stored == nil {
 		return []string{"unknown: " + r.Unknown.Stored}
 	}
@@ -145,12 +157,33 @@ func (r *report) storedLines() []string {
 		order[i] = cluster.FirstFew(counts[how]) + " with " + how
 	}
 	if order == nil {
-		return []string{"no " + strings.Join(r.resources, ", ")}
+		return []string{"no " + strings.Join(r.Resources, ", ")}
 	}
 	return order
 }
 
-func (r *report) auditLine() string {
+func (r report) rolloutLines() []string {
+	switch {
+	case r.Rollout == nil:
+		return nil
+	case r.Rollout.Running:
+		return []string{strings.TrimSuffix("in progress, from "+r.Rollout.Host+": "+r.Rollout.Progress, ": ")}
+	}
+	return []string{"UNFINISHED, at " + r.Rollout.Progress + "; run the same command again"}
+}
+
+func (r report) backupLines() []string {
+	var lines []string
+	for _, backup := range r.Backups {
+		lines = append(lines, backup.Folder+" on "+cmp.Or(backup.Node, "this node"))
+	}
+	if lines != nil {
+		lines = append(lines, "Each holds etcd as it was before a rollout, plaintext Secrets included. Delete it once that change is proven.")
+	}
+	return lines
+}
+
+func (r report) auditLine() string {
 	switch {
 	case r.Unknown.Audit != "":
 		return "unknown: the jobs in " + cluster.AuditNamespace + " could not be listed"
@@ -163,7 +196,7 @@ func (r *report) auditLine() string {
 		when += ", and is OVERDUE"
 	}
 	if !r.Audit.Passed {
-		return fmt.Sprintf("FAILED %s; see kubectl -n %s logs job/%s", when, cluster.AuditNamespace, r.Audit.Job)
+		return fmt.Sprintf("FAILED %s; see %s -n %s logs job/%s", when, r.Kubectl, cluster.AuditNamespace, r.Audit.Job)
 	}
 	return fmt.Sprintf("passed %s, for %s", when, cmp.Or(r.Audit.Key, "an unknown key"))
 }
