@@ -35,7 +35,7 @@ type mutators struct {
 }
 
 func findMutators(ctx context.Context, c *catalog, s *Survey) mutators {
-	if s.Gap() != "" || !s.counted {
+	if s.Unread() != "" || !s.counted {
 		return mutators{unknown: errors.New("an API server that was not read may load some from files")}
 	}
 	for _, server := range s.Servers {

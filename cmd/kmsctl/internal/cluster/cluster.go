@@ -60,19 +60,19 @@ func (o *Options) AddFlags(cmd *cobra.Command) {
 
 // A Cluster is a connection to the API servers of one cluster.
 type Cluster struct {
-	api         *api
-	config      *rest.Config
-	kubectl     string
-	named       []string // Options.Servers, as URLs
-	missStopped bool
-	relay       Dialer // nil to connect directly
-	catalog     *catalog
-	note, warn  func(string)
+	api             *api
+	config          *rest.Config
+	kubectl         string
+	named           []string // Options.Servers, as URLs
+	stoppedIsUnread bool
+	relay           Dialer // nil to connect directly
+	catalog         *catalog
+	note, warn      func(string)
 }
 
 // Connect reads the kubeconfig and makes sure that its server answers.
 func Connect(ctx context.Context, o Options) (*Cluster, error) {
-	c := &Cluster{missStopped: o.MissStopped, note: o.Note, warn: o.Warn}
+	c := &Cluster{stoppedIsUnread: o.MissStopped, note: o.Note, warn: o.Warn}
 	if c.note == nil {
 		c.note = func(string) {}
 	}

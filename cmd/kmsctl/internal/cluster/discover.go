@@ -55,7 +55,7 @@ func (c *Cluster) findServers(ctx, closed context.Context, atLeast int) *Survey 
 	}
 	counted := max(len(c.named), len(advertised), len(hosts))
 	s := &Survey{Servers: []*Server{}, Stopped: stopped, expected: max(counted, atLeast), counted: counted > 0, keyIDs: map[string]string{}}
-	s.missStopped = c.missStopped && len(c.named) == 0
+	s.stoppedIsUnread = c.stoppedIsUnread && len(c.named) == 0
 	add := func(server *Server, err error) (isNew bool) {
 		if err != nil {
 			s.errs = append(s.errs, err.Error())

@@ -84,10 +84,10 @@ func (m metrics) byResource() bool {
 	return false
 }
 
-// risen returns the providers that have transformed objects of a resource at
+// providersUsed returns the providers that have transformed objects of a resource at
 // least n times since an earlier scrape. Where the server does not count by
 // resource, every resource counts.
-func (m metrics) risen(earlier metrics, direction, resource string, n int) []Provider {
+func (m metrics) providersUsed(earlier metrics, direction, resource string, n int) []Provider {
 	if !m.byResource() {
 		resource = ""
 	}

@@ -55,7 +55,7 @@ func (c *Cluster) ReadThrough(ctx context.Context, started float64, resources []
 	defer s.close()
 	i := slices.IndexFunc(s.Servers, func(server *Server) bool { return server.Started() == started })
 	if i < 0 {
-		return errors.New(cmp.Or(s.Gap(), "it is not among the API servers that answer"))
+		return errors.New(cmp.Or(s.Unread(), "it is not among the API servers that answer"))
 	}
 	objects := newLister(&api{client: s.Servers[i].client, limiter: c.api.limiter, retryFor: scrapeTimeout, waiting: func(error) {}}, "", DefaultPageSize)
 	for _, res := range resources {

@@ -92,9 +92,9 @@ func WithPreviousContext(plugins []Plugin) []string {
 	return pods
 }
 
-// hiddenMarks returns the marks that the plugin adds to the ids of a key, and
+// unknownMarks returns the marks that the plugin adds to the ids of a key, and
 // whose values its flags do not give.
-func (p Plugin) hiddenMarks(key string) []string {
+func (p Plugin) unknownMarks(key string) []string {
 	cfg := p.config
 	if !slices.ContainsFunc(cfg.Keys, func(k config.Key) bool { return k.Name.String() == key }) {
 		return nil

@@ -15,10 +15,10 @@ import (
 const ProbeName = "kmsctl-write-probe"
 
 const (
-	// repeats is how many like requests stand out from a server's other traffic.
-	repeats = 16
-	// maxLooks bounds the tries when other traffic hides the answer all the same.
-	maxLooks = 3
+	// markerRequests is how many like requests stand out from a server's other traffic.
+	markerRequests = 16
+	// maxObservations bounds the tries when other traffic hides the answer all the same.
+	maxObservations = 3
 
 	probeTimeout = 30 * time.Second
 )
@@ -34,7 +34,7 @@ func (c *Cluster) probe(ctx context.Context, s *Survey, res Resource, namespace 
 	}
 	obstacles := map[*Server]error{}
 	denied := c.checkProbeAccess(ctx, res, namespace)
-	for look := 0; denied == nil && look < maxLooks; look++ {
+	for try := 0; denied == nil && try < maxObservations; try++ {
 		var wg sync.WaitGroup
 		// The servers write in turn, since one may not read what another wrote.
 		for _, server := range s.unproven(res) {
@@ -47,10 +47,10 @@ func (c *Cluster) probe(ctx context.Context, s *Survey, res Resource, namespace 
 				if before, obstacles[server] = server.scrape(ctx); obstacles[server] != nil {
 					continue
 				}
-				n = repeats
+				n = markerRequests
 			}
 			if obstacles[server] = c.writeProbe(ctx, server.client, res, namespace, n, func() {}); obstacles[server] == nil {
-				wg.Go(func() { server.learn(ctx, before, toStorage, res, n, ByProbe) })
+				wg.Go(func() { server.observeWriter(ctx, before, toStorage, res, n, ByProbe) })
 			}
 		}
 		wg.Wait()

@@ -33,12 +33,12 @@ func (c *client) readiness(ctx context.Context) readiness {
 // cacheChecks wait for a server's caches. The second is there from Kubernetes 1.36.
 var cacheChecks = []string{"informer-sync", "poststarthook/storage-readiness"}
 
-// cachesOnly reports whether the server lacks nothing but its caches. One object
+// lacksOnlyCaches reports whether the server lacks nothing but its caches. One object
 // that it cannot decrypt keeps it so for good, while it serves all the others.
-func (r readiness) cachesOnly() bool {
+func (r readiness) lacksOnlyCaches() bool {
 	return len(r.failed) > 0 && !slices.ContainsFunc(r.failed, func(check string) bool { return !slices.Contains(cacheChecks, check) })
 }
 
 // serving reports whether an error from the server is its real answer, rather
 // than a sign that it is starting or stopping.
-func (r readiness) serving() bool { return r.ready || r.hidden || r.cachesOnly() }
+func (r readiness) serving() bool { return r.ready || r.hidden || r.lacksOnlyCaches() }

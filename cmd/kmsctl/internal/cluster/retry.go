@@ -16,12 +16,12 @@ import (
 const (
 	firstPause = 50 * time.Millisecond
 	longPause  = 3 * time.Second
-	// doubtfulAttempts is how often a ready server must give an error that
+	// attemptsIfReady is how often a ready server must give an error that
 	// might pass before it is believed.
-	doubtfulAttempts = 6
-	// firstContact bounds the wait for a server that has never answered, which
+	attemptsIfReady = 6
+	// firstContactLimit bounds the wait for a server that has never answered, which
 	// is more often a wrong address than a restart.
-	firstContact = 5 * time.Second
+	firstContactLimit = 5 * time.Second
 	// finishGrace lets a write in flight end after an interruption, so that the
 	// report counts it.
 	finishGrace = 3 * time.Second
@@ -45,7 +45,7 @@ type api struct {
 // package may be repeated: a patch that had already been applied conflicts.
 func (a *api) call(ctx context.Context, r request) error {
 	var failingSince time.Time
-	doubts := 0
+	attempts := 0
 	for pause := firstPause; ; pause = min(2*pause, longPause) {
 		if err := a.pace(ctx); err != nil {
 			return err
@@ -62,17 +62,17 @@ func (a *api) call(ctx context.Context, r request) error {
 		switch kind := a.classify(err); {
 		case kind == final:
 			return err
-		case kind == doubtful && a.readiness(ctx).serving():
-			if doubts++; doubts == doubtfulAttempts || unreadableKey(err) != "" {
+		case kind == finalIfReady && a.readiness(ctx).serving():
+			if attempts++; attempts == attemptsIfReady || unreadableKey(err) != "" {
 				return err
 			}
 		default:
 			if failingSince.IsZero() {
 				failingSince = sent
 			}
-			if time.Since(failingSince) >= a.patience() {
+			if time.Since(failingSince) >= a.retryLimit() {
 				// The cause is only quoted, so that no caller takes it for an answer and asks again.
-				return fmt.Errorf("%w after %s: %s", errUnavailable, a.patience(), err.Error())
+				return fmt.Errorf("%w after %s: %s", errUnavailable, a.retryLimit(), err.Error())
 			}
 			a.waiting(err)
 		}
@@ -85,11 +85,11 @@ func (a *api) call(ctx context.Context, r request) error {
 	}
 }
 
-func (a *api) patience() time.Duration {
+func (a *api) retryLimit() time.Duration {
 	if a.answered.Load() {
 		return a.retryFor
 	}
-	return min(a.retryFor, firstContact)
+	return min(a.retryFor, firstContactLimit)
 }
 
 func (a *api) pace(ctx context.Context) error {
@@ -114,9 +114,9 @@ func (a *api) attempt(ctx context.Context, r request) error {
 type errorKind int
 
 const (
-	final     errorKind = iota // asking again would change nothing
-	transient                  // the server is down or overloaded
-	doubtful                   // final from a ready server, transient from one that is starting
+	final        errorKind = iota // asking again would change nothing
+	transient                     // the server is down or overloaded
+	finalIfReady                  // final from a ready server, transient from one that is starting
 )
 
 func (a *api) classify(err error) errorKind {
@@ -135,15 +135,15 @@ func (a *api) classify(err error) errorKind {
 		return transient
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusRequestTimeout:
 		// A server listens before it has loaded its tokens and RBAC rules.
-		return doubtful
+		return finalIfReady
 	case http.StatusNotFound:
 		// The same goes for custom resources.
 		if r.status.Details == nil || r.status.Details.Name == "" {
-			return doubtful
+			return finalIfReady
 		}
 	}
 	if r.code >= http.StatusInternalServerError {
-		return doubtful
+		return finalIfReady
 	}
 	return final
 }

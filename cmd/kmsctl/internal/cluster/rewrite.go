@@ -31,9 +31,9 @@ type RewriteOptions struct {
 	PageSize     int
 }
 
-// A run is one call of Rewrite.
-type run struct {
-	gate
+// A migration is one call of Rewrite.
+type migration struct {
+	requirement
 	RewriteOptions
 	objects  *lister
 	mutators mutators
@@ -45,8 +45,8 @@ type run struct {
 // does. An error that is about the servers wraps an UnmetError.
 func (c *Cluster) Rewrite(ctx context.Context, resources []Resource, o RewriteOptions) (Result, error) {
 	o.Concurrency, o.PageSize = cmp.Or(o.Concurrency, DefaultConcurrency), cmp.Or(o.PageSize, DefaultPageSize)
-	r := &run{
-		gate:           gate{Cluster: c, resources: resources, want: o.Want, serving: true},
+	r := &migration{
+		requirement:    requirement{Cluster: c, resources: resources, want: o.Want, serving: true},
 		RewriteOptions: o,
 		objects:        newLister(c.api, o.Namespace, o.PageSize),
 	}
@@ -65,13 +65,13 @@ func (c *Cluster) Rewrite(ctx context.Context, resources []Resource, o RewriteOp
 	return r.result, err
 }
 
-// gated reports whether the run must prove what the servers write with.
-func (r *run) gated() bool { return r.want != Want{} }
+// needsProof reports whether the run must prove what the servers write with.
+func (r *migration) needsProof() bool { return r.want != Want{} }
 
 // begin finds out all that could stop the run, before any object is touched.
-func (r *run) begin(ctx context.Context) error {
+func (r *migration) begin(ctx context.Context) error {
 	var err error
-	if r.gated() || r.Wait > 0 {
+	if r.needsProof() || r.Wait > 0 {
 		r.result.Survey, err = r.await(ctx, nil, r.Wait)
 	} else {
 		r.result.Survey = r.survey(ctx, r.resources, nil)
@@ -90,24 +90,24 @@ func (r *run) begin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if r.gated() && !s.counted {
+	if r.needsProof() && !s.counted {
 		r.warn("the cluster does not say how many API servers it has, so one behind a load balancer may be missed; name each with --servers")
 	}
-	if r.guarded() {
+	if r.guardsContent() {
 		r.mutators = findMutators(ctx, r.catalog, s)
 	}
-	return r.checkRoom(ctx)
+	return r.checkQuota(ctx)
 }
 
-// guarded reports whether the run writes, and must keep admission from changing objects.
-func (r *run) guarded() bool { return !r.AllowChanges && !r.DryRun }
+// guardsContent reports whether the run writes, and must keep admission from changing objects.
+func (r *migration) guardsContent() bool { return !r.AllowChanges && !r.DryRun }
 
 // warnOf warns of what may keep a rewrite from settling, or from encrypting.
-func (r *run) warnOf(s *Survey) {
+func (r *migration) warnOf(s *Survey) {
 	for _, problem := range s.Problems() {
 		r.warn(problem)
 	}
-	if len(s.Stopped) > 0 && !s.missStopped {
+	if len(s.Stopped) > 0 && !s.stoppedIsUnread {
 		r.warn("not checked: " + strings.Join(s.Stopped, ", nor "))
 	}
 	if s.configsDiffer() {
@@ -120,14 +120,14 @@ func (r *run) warnOf(s *Survey) {
 				plain = append(plain, w.Resource)
 			}
 		}
-		if len(plain) > 0 && !r.gated() {
+		if len(plain) > 0 && !r.needsProof() {
 			r.warn(fmt.Sprintf("%s stores %s as plaintext; --require-key-id would refuse that", server.Address, FirstFew(plain)))
 		}
 	}
 }
 
 // warnOfContexts keeps "unchanged" from being taken for "under the current context".
-func (r *run) warnOfContexts(ctx context.Context) {
+func (r *migration) warnOfContexts(ctx context.Context) {
 	if total := Total(r.result.Resources); total.Unchanged == 0 || total.Rewritten > 0 {
 		return
 	}
@@ -137,7 +137,7 @@ func (r *run) warnOfContexts(ctx context.Context) {
 	}
 }
 
-func (r *run) rewriteAll(ctx context.Context) error {
+func (r *migration) rewriteAll(ctx context.Context) error {
 	for _, res := range r.resources {
 		if err := r.rewriteResource(ctx, res); err != nil {
 			return err
@@ -150,7 +150,7 @@ func (r *run) rewriteAll(ctx context.Context) error {
 	if total.Objects == 0 && r.Namespace != "" {
 		_, missing := refused(r.api.once(ctx, request{path: "/api/v1/namespaces/" + url.PathEscape(r.Namespace)}), http.StatusNotFound)
 		empty := fmt.Sprintf("the namespace %s has no such objects; check its spelling", r.Namespace)
-		if missing || r.gated() {
+		if missing || r.needsProof() {
 			return errors.New(empty)
 		}
 		r.warn(empty)
@@ -161,11 +161,11 @@ func (r *run) rewriteAll(ctx context.Context) error {
 // watch ends with an error as soon as a server is seen to write otherwise than
 // wanted. One that is down, or lacks more than its caches, is left to the
 // requests and to finish.
-func (r *run) watch(ctx context.Context, earlier *Survey) error {
+func (r *migration) watch(ctx context.Context, earlier *Survey) error {
 	for sleep(ctx, watchInterval) == nil {
 		s := r.survey(ctx, r.resources, earlier)
 		s.close()
-		s.Servers = slices.DeleteFunc(s.Servers, func(server *Server) bool { return !server.Ready && !server.readiness.cachesOnly() })
+		s.Servers = slices.DeleteFunc(s.Servers, func(server *Server) bool { return !server.Ready && !server.readiness.lacksOnlyCaches() })
 		if problems := s.contradictions(r.want); len(problems) > 0 {
 			return fmt.Errorf("the servers changed during the run: %w", UnmetError(problems))
 		}
@@ -175,7 +175,7 @@ func (r *run) watch(ctx context.Context, earlier *Survey) error {
 }
 
 // finish looks at the servers again, since any may have changed during the run.
-func (r *run) finish(ctx context.Context) error {
+func (r *migration) finish(ctx context.Context) error {
 	before := r.result.Survey
 	if r.DryRun {
 		return r.finishDryRun()
@@ -185,8 +185,8 @@ func (r *run) finish(ctx context.Context) error {
 	}
 	var after *Survey
 	var err error
-	if r.serving = false; r.gated() {
-		after, err = r.look(ctx, before)
+	if r.serving = false; r.needsProof() {
+		after, err = r.check(ctx, before)
 	} else {
 		after = r.survey(ctx, r.resources, before)
 	}
@@ -199,14 +199,14 @@ func (r *run) finish(ctx context.Context) error {
 	if after.movedSince(before) {
 		r.warn("a key id changed during the run, so objects rewritten early may be under the earlier one; run this again")
 	}
-	if unknowns := r.unproven(); err == nil && len(unknowns) > 0 {
-		return UnmetError(unknowns)
+	if unprovenWriters := r.unproven(); err == nil && len(unprovenWriters) > 0 {
+		return UnmetError(unprovenWriters)
 	}
 	return err
 }
 
 // finishDryRun fails unless the servers' counters alone prove what is wanted.
-func (r *run) finishDryRun() error {
+func (r *migration) finishDryRun() error {
 	if r.result.Unproven = r.unproven(); len(r.result.Unproven) > 0 {
 		return fmt.Errorf("%w. A dry run writes nothing, so it cannot find out; the real run does, before it rewrites", UnmetError(r.result.Unproven))
 	}
@@ -215,12 +215,12 @@ func (r *run) finishDryRun() error {
 
 // unproven says of which servers the last survey does not prove what they write
 // with. A resource with no object needs no proof, unless there was nothing else.
-func (r *run) unproven() []string {
+func (r *migration) unproven() []string {
 	var empty []string
 	for _, t := range r.result.Resources {
 		if t.Objects == 0 && Total(r.result.Resources).Objects > 0 {
 			empty = append(empty, t.Resource)
 		}
 	}
-	return r.result.Survey.unknowns(r.want, empty)
+	return r.result.Survey.unprovenWriters(r.want, empty)
 }

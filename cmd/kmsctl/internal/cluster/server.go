@@ -65,9 +65,9 @@ func (s *Server) setWriter(w Writer) {
 	}
 }
 
-// learn scrapes the server after n requests that made its first provider work,
+// observeWriter scrapes the server after n requests that made its first provider work,
 // and keeps what they show. If they show nothing, the writer stays unproven.
-func (s *Server) learn(ctx context.Context, before metrics, direction string, res Resource, n int, evidence Evidence) {
+func (s *Server) observeWriter(ctx context.Context, before metrics, direction string, res Resource, n int, evidence Evidence) {
 	after, err := s.scrape(ctx)
 	if err != nil || !after.sameProcess(s.metrics) || after.reloaded != s.metrics.reloaded {
 		return
@@ -85,7 +85,7 @@ func (s *Server) Unready() string {
 		return ""
 	case s.readiness.hidden:
 		return s.Address + " does not show this user whether it is ready; allow get on /readyz"
-	case s.readiness.cachesOnly():
+	case s.readiness.lacksOnlyCaches():
 		return s.Address + " is not ready, since it cannot fill its caches; if that lasts, it cannot decrypt some object, which 'kmsctl doctor' on its node will name. " + unsafeDeletion
 	case len(s.FailedChecks) > 0:
 		return fmt.Sprintf("%s is not ready: it fails the checks %s of /readyz", s.Address, FirstFew(s.FailedChecks))

@@ -16,14 +16,14 @@ type Survey struct {
 	// Stopped says which servers ran lately, by their leases.
 	Stopped []string
 
-	expected    int  // there are at least so many
-	counted     bool // the user or the cluster says how many there are
-	missStopped bool // Stopped is a Gap
-	errs        []string
-	keyIDs      map[string]string // by hash
-	// hiddenMarks are those that a plugin adds to the wanted key, with values that are not known.
-	hiddenMarks []string
-	close       func() // ends the servers' connections
+	expected        int  // there are at least so many
+	counted         bool // the user or the cluster says how many there are
+	stoppedIsUnread bool // Stopped counts in Unread
+	errs            []string
+	keyIDs          map[string]string // by hash
+	// unknownMarks are those that a plugin adds to the wanted key, with values that are not known.
+	unknownMarks []string
+	close        func() // ends the servers' connections
 }
 
 // Survey reads every API server once. It writes nothing, so what an idle server
@@ -81,8 +81,8 @@ func (s *Survey) HoldsLease(name string) bool {
 	return slices.ContainsFunc(s.Servers, func(server *Server) bool { return server.metrics.serverID == Hash(name) })
 }
 
-// Gap says which servers went unread, or is empty.
-func (s *Survey) Gap() string {
+// Unread says which servers went unread, or is empty.
+func (s *Survey) Unread() string {
 	const fix = "name each once with --servers, and use an account that may get /metrics"
 	why := ""
 	if len(s.errs) > 0 {
@@ -95,7 +95,7 @@ func (s *Survey) Gap() string {
 		return fmt.Sprintf("could read the key ids of only %d of %d API servers%s; %s", len(s.Servers), s.expected, why, fix)
 	case len(s.errs) > 0:
 		return fmt.Sprintf("could not read every API server%s; %s", why, fix)
-	case s.missStopped && len(s.Stopped) > 0:
+	case s.stoppedIsUnread && len(s.Stopped) > 0:
 		return "could not read " + strings.Join(s.Stopped, ", nor ") + "; start it or, if it is gone for good, name the others with --servers"
 	}
 	return ""
@@ -140,14 +140,14 @@ func (s *Survey) views(verb string, view func(*Server) string) string {
 	return strings.Join(views, "; ")
 }
 
-// Unsure says why the servers are not known to agree, or is empty. It does not
+// AgreementUnknown says why the servers are not known to agree, or is empty. It does not
 // repeat Disagreements.
-func (s *Survey) Unsure() string {
+func (s *Survey) AgreementUnknown() string {
 	writes := func(is func(Writer) bool) bool {
 		return len(s.Servers) > 1 && slices.ContainsFunc(s.Servers, func(server *Server) bool { return slices.ContainsFunc(server.Writers, is) })
 	}
 	switch {
-	case s.Gap() != "":
+	case s.Unread() != "":
 		return "not every server could be read"
 	case !s.counted:
 		return "those found have the same key ids, but there may be more; name each with --servers"
@@ -169,9 +169,9 @@ func (s *Survey) Problems() []string {
 // unavailable says which servers are unread or unready. With serving, one that
 // lacks only its caches passes.
 func (s *Survey) unavailable(serving bool) []string {
-	problems := []string{s.Gap()}
+	problems := []string{s.Unread()}
 	for _, server := range s.Servers {
-		if !serving || !server.readiness.cachesOnly() {
+		if !serving || !server.readiness.lacksOnlyCaches() {
 			problems = append(problems, server.Unready())
 		}
 	}

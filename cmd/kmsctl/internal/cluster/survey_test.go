@@ -20,7 +20,7 @@ func TestAgreementIsClaimedOnlyWhereItShows(t *testing.T) {
 	} {
 		writers := []Writer{c.writer}
 		s := Survey{counted: true, Servers: []*Server{{ConfigHash: "a", Writers: writers}, {ConfigHash: c.secondConfig, Writers: writers}}}
-		if got := s.Unsure(); (got == "") != (c.want == "") || !strings.Contains(got, c.want) {
+		if got := s.AgreementUnknown(); (got == "") != (c.want == "") || !strings.Contains(got, c.want) {
 			t.Errorf("%+v: got %q, want %q", c.writer, got, c.want)
 		}
 	}

@@ -70,7 +70,7 @@ func (m metrics) writerByCounters(resource string, earlier *Server) Writer {
 	var before Writer
 	unreloaded := earlier != nil && earlier.metrics.reloaded == m.reloaded
 	if earlier != nil && m.byResource() {
-		w.used = m.risen(earlier.metrics, toStorage, resource, 1)
+		w.used = m.providersUsed(earlier.metrics, toStorage, resource, 1)
 	}
 	if unreloaded {
 		before = earlier.writer(resource)
@@ -102,7 +102,7 @@ func (m metrics) writerByCounters(resource string, earlier *Server) Writer {
 // lastWriter returns the provider that last stored a resource, as far as one
 // scrape tells, and whether it must still be the first.
 func (m metrics) lastWriter(resource string) (p Provider, isFirst bool) {
-	ever := m.risen(metrics{}, toStorage, resource, 1)
+	ever := m.providersUsed(metrics{}, toStorage, resource, 1)
 	// Only KMS v2 says when it last wrote.
 	sinceReload := slices.DeleteFunc(slices.Clone(ever), func(p Provider) bool {
 		name, v2 := p.v2Name()
@@ -131,20 +131,20 @@ func (m metrics) possibleWriters(resource string) []Provider {
 	if !m.created[resource] || m.reloaded > 0 {
 		return nil
 	}
-	return append(m.risen(metrics{}, toStorage, resource, 1), Identity)
+	return append(m.providersUsed(metrics{}, toStorage, resource, 1), Identity)
 }
 
 // writerByRise reads what a server writes a resource with from the rise of its
 // counters across n requests, each of which made its first provider work in
 // the given direction. It fails if other traffic hides the answer.
 func (m metrics) writerByRise(before metrics, direction, resource string, n int, evidence Evidence) (Writer, bool) {
-	risen := m.risen(before, direction, resource, n)
-	if len(risen) > 1 {
+	used := m.providersUsed(before, direction, resource, n)
+	if len(used) > 1 {
 		return Writer{}, false
 	}
 	w := Writer{Resource: resource, Provider: Identity, Evidence: evidence, isFirst: true}
-	if len(risen) == 1 {
-		w.Provider = risen[0]
+	if len(used) == 1 {
+		w.Provider = used[0]
 	}
 	if name, v2 := w.Provider.v2Name(); v2 && direction == toStorage {
 		w.KeyIDHash = m.written[name].hash

@@ -122,7 +122,7 @@ func (c *Cluster) Writers(ctx context.Context, stage plan.Stage, mayWrite bool) 
 		}
 		servers = append(servers, Server{address, s.Started(), s.Reloaded(), s.Unready(), s.KeyIDHashes, s.Writers})
 	}
-	if gap := survey.Gap(); gap != "" {
+	if gap := survey.Unread(); gap != "" {
 		return servers, errors.New(gap)
 	}
 	return servers, nil

@@ -13,7 +13,7 @@ func (g *gatherer) judgeServers(survey *cluster.Survey) {
 	r := &g.report
 	if len(survey.Disagreements()) > 0 {
 		r.Agree = new(false)
-	} else if r.Unknown.Agree = survey.Unsure(); r.Unknown.Agree == "" {
+	} else if r.Unknown.Agree = survey.AgreementUnknown(); r.Unknown.Agree == "" {
 		r.Agree = new(true)
 	}
 

@@ -29,7 +29,7 @@ func (w Want) namesKey() bool { return w.KeyID != "" || w.Key != keyname.Name{} 
 // Check returns the reasons why the servers are not all read, ready and proven
 // to write as wanted.
 func (s *Survey) Check(want Want) []string {
-	return slices.Concat(s.unavailable(false), s.contradictions(want), s.unknowns(want, nil))
+	return slices.Concat(s.unavailable(false), s.contradictions(want), s.unprovenWriters(want, nil))
 }
 
 // contradictions says which servers are known not to write as wanted.
@@ -95,8 +95,8 @@ func (s *Survey) wrongKeyID(server *Server, want Want) string {
 		problem := fmt.Sprintf("%s has %s, not %s", server.Address, s.DescribeKeyIDs(server), wanted)
 		const where = "the plugin's log and its metric key_info give the whole id"
 		switch unread := slices.ContainsFunc(hashes, func(hash string) bool { return s.keyIDs[hash] == "" }); {
-		case unread && s.hiddenMarks != nil:
-			problem += fmt.Sprintf(" (a plugin has that key, and adds the suffix %s; %s)", strings.Join(s.hiddenMarks, ","), where)
+		case unread && s.unknownMarks != nil:
+			problem += fmt.Sprintf(" (a plugin has that key, and adds the suffix %s; %s)", strings.Join(s.unknownMarks, ","), where)
 		case unread:
 			problem += " (that may be the same key with a suffix such as #recovery=... or #kek=...; " + where + ")"
 		}
@@ -114,9 +114,9 @@ func (s *Survey) wrongKeyID(server *Server, want Want) string {
 	return ""
 }
 
-// unknowns says of which servers it is not proven what they write with. The
+// unprovenWriters says of which servers it is not proven what they write with. The
 // resources in except are left out.
-func (s *Survey) unknowns(want Want, except []string) []string {
+func (s *Survey) unprovenWriters(want Want, except []string) []string {
 	var problems []string
 	for _, server := range s.Servers {
 		var resources []string
@@ -139,14 +139,14 @@ func (s *Survey) unknowns(want Want, except []string) []string {
 // It gives up after wait, and with 0 looks once. The last survey's Check says
 // whether anything is left unproven.
 func (c *Cluster) Await(ctx context.Context, resources []Resource, want Want, wait time.Duration) (*Survey, error) {
-	g := gate{Cluster: c, resources: resources, want: want, probeIn: systemNamespace}
+	g := requirement{Cluster: c, resources: resources, want: want, probeIn: systemNamespace}
 	s, err := g.await(ctx, nil, wait)
 	s.close()
 	return s, err
 }
 
-// A gate holds a run back while the servers do not write as wanted.
-type gate struct {
+// A requirement holds a run back while the servers do not write as wanted.
+type requirement struct {
 	*Cluster
 	resources []Resource
 	want      Want
@@ -160,10 +160,10 @@ type UnmetError []string
 func (e UnmetError) Error() string { return strings.Join(e, ". ") }
 
 // await always returns a survey, whose connections are open.
-func (g gate) await(ctx context.Context, earlier *Survey, wait time.Duration) (*Survey, error) {
+func (g requirement) await(ctx context.Context, earlier *Survey, wait time.Duration) (*Survey, error) {
 	deadline := time.Now().Add(wait)
 	for told := ""; ; {
-		s, err := g.look(ctx, earlier)
+		s, err := g.check(ctx, earlier)
 		if _, unmet := errors.AsType[UnmetError](err); !unmet || !time.Now().Before(deadline) {
 			return s, err
 		}
@@ -182,7 +182,7 @@ func (g gate) await(ctx context.Context, earlier *Survey, wait time.Duration) (*
 	}
 }
 
-func (g gate) look(ctx context.Context, earlier *Survey) (*Survey, error) {
+func (g requirement) check(ctx context.Context, earlier *Survey) (*Survey, error) {
 	s := g.survey(ctx, g.resources, earlier)
 	problems := func() UnmetError { return append(s.unavailable(g.serving), s.contradictions(g.want)...) }
 	if len(problems()) == 0 {
@@ -197,15 +197,15 @@ func (g gate) look(ctx context.Context, earlier *Survey) (*Survey, error) {
 		plugins, _ := g.Plugins(ctx) // only to make the message readable
 		for _, p := range plugins {
 			s.Recognise(p.KeyIDs()...)
-			if key, _ := keyid.Split(g.want.KeyID); s.hiddenMarks == nil {
-				s.hiddenMarks = p.hiddenMarks(key)
+			if key, _ := keyid.Split(g.want.KeyID); s.unknownMarks == nil {
+				s.unknownMarks = p.unknownMarks(key)
 			}
 		}
 	}
 	return s, problems()
 }
 
-func (g gate) probeAll(ctx context.Context, s *Survey) error {
+func (g requirement) probeAll(ctx context.Context, s *Survey) error {
 	for i := 0; g.probeIn != "" && i < len(g.resources); i++ {
 		if err := g.probe(ctx, s, g.resources[i], g.probeIn); err != nil {
 			return err

@@ -15,9 +15,9 @@ import (
 // minStreak is how many objects in a row must fail before the server is blamed.
 const minStreak = 3
 
-// A pass rewrites the objects of one resource.
-type pass struct {
-	*run
+// A resourceMigration rewrites the objects of one resource.
+type resourceMigration struct {
+	*migration
 	rewriter *rewriter
 	progress *terminal.Task
 
@@ -27,9 +27,9 @@ type pass struct {
 	failingSince time.Time
 }
 
-func (r *run) rewriteResource(ctx context.Context, res Resource) error {
-	p := &pass{run: r, rewriter: &rewriter{resource: res, dryRun: r.DryRun, allowChanges: r.AllowChanges}, counts: Tally{Resource: res.String()}}
-	if risk := r.mutators.risk(res); risk != "" && r.guarded() {
+func (r *migration) rewriteResource(ctx context.Context, res Resource) error {
+	p := &resourceMigration{migration: r, rewriter: &rewriter{resource: res, dryRun: r.DryRun, allowChanges: r.AllowChanges}, counts: Tally{Resource: res.String()}}
+	if risk := r.mutators.risk(res); risk != "" && r.guardsContent() {
 		p.rewriter.rehearse.Store(true)
 		r.note(fmt.Sprintf("%s: %s, so each is tried as a dry run first", res, risk))
 	}
@@ -68,11 +68,11 @@ func (r *run) rewriteResource(ctx context.Context, res Resource) error {
 
 // rewriteFirst proves what each server writes with where nothing else has. It
 // sends them one object at a time, so a wrong server spoils only one.
-func (p *pass) rewriteFirst(ctx context.Context, objects <-chan object) error {
+func (p *resourceMigration) rewriteFirst(ctx context.Context, objects <-chan object) error {
 	s, res := p.result.Survey, p.rewriter.resource
-	for looks := 0; p.gated() && !p.DryRun && len(s.unproven(res)) > 0; {
-		if looks == maxLooks {
-			return UnmetError(s.unknowns(p.want, nil))
+	for observations := 0; p.needsProof() && !p.DryRun && len(s.unproven(res)) > 0; {
+		if observations == maxObservations {
+			return UnmetError(s.unprovenWriters(p.want, nil))
 		}
 		o, ok := <-objects
 		if !ok {
@@ -96,7 +96,7 @@ func (p *pass) rewriteFirst(ctx context.Context, objects <-chan object) error {
 			return fmt.Errorf("%w. The run stopped after one object, %s, which that server may have stored so", UnmetError(problems), terminal.Printable(o.String()))
 		}
 		if result != failed && result != deleted {
-			looks++
+			observations++
 		}
 	}
 	return nil
@@ -105,7 +105,7 @@ func (p *pass) rewriteFirst(ctx context.Context, objects <-chan object) error {
 // rewriteThrough rewrites o through one server, and learns that server's first
 // provider. To find that an object is not stale, a server must read it with
 // that provider, so the object is patched some more times between two scrapes.
-func (p *pass) rewriteThrough(ctx context.Context, server *Server, o *object) (outcome, error) {
+func (p *resourceMigration) rewriteThrough(ctx context.Context, server *Server, o *object) (outcome, error) {
 	a, w := &api{client: server.client, limiter: p.api.limiter, retryFor: p.api.retryFor, waiting: p.api.waiting}, p.rewriter
 	result, err := w.rewrite(ctx, a, *o)
 	if err != nil || result == deleted {
@@ -115,20 +115,20 @@ func (p *pass) rewriteThrough(ctx context.Context, server *Server, o *object) (o
 	if err != nil || a.call(ctx, request{path: w.path(*o), read: o.read}) != nil {
 		return result, nil
 	}
-	for range repeats {
+	for range markerRequests {
 		if again, _ := w.try(ctx, a, *o); again != unchanged {
 			return result, nil
 		}
 	}
-	server.learn(ctx, before, fromStorage, w.resource, repeats, ByRewrite)
+	server.observeWriter(ctx, before, fromStorage, w.resource, markerRequests, ByRewrite)
 	return result, nil
 }
 
-func (p *pass) rewriteRest(ctx context.Context, objects <-chan object) error {
+func (p *resourceMigration) rewriteRest(ctx context.Context, objects <-chan object) error {
 	group, ctx := errgroup.WithContext(ctx)
 	watching, stopWatching := context.WithCancel(ctx)
 	defer stopWatching()
-	if p.gated() && !p.DryRun {
+	if p.needsProof() && !p.DryRun {
 		group.Go(func() error { return p.watch(watching, p.result.Survey) })
 	}
 	for range p.Concurrency {
@@ -155,7 +155,7 @@ func (p *pass) rewriteRest(ctx context.Context, objects <-chan object) error {
 }
 
 // record counts an outcome. It returns an error if the run should end.
-func (p *pass) record(ctx context.Context, o object, result outcome, err error, began time.Time) error {
+func (p *resourceMigration) record(ctx context.Context, o object, result outcome, err error, began time.Time) error {
 	switch {
 	case outOfSpace(err):
 		return errOutOfSpace

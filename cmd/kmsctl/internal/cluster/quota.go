@@ -43,9 +43,9 @@ func (r Room) String() string {
 
 func bytesText(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
 
-// checkRoom refuses a run that could fill etcd. Measuring costs a list of every
+// checkQuota refuses a run that could fill etcd. Measuring costs a list of every
 // object, which a real run is spared when etcd is far from its quota.
-func (r *run) checkRoom(ctx context.Context) error {
+func (r *migration) checkQuota(ctx context.Context) error {
 	room := Room{Quota: cmp.Or(r.EtcdQuota, DefaultEtcdQuota)}
 	for _, server := range r.result.Survey.Servers {
 		room.Size = max(room.Size, server.metrics.etcdSize)
