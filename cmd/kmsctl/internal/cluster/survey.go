@@ -76,11 +76,6 @@ func (s *Survey) unproven(res Resource) []*Server {
 // are. If not, one may hide behind a load balancer.
 func (s *Survey) Counted() bool { return s.counted }
 
-// HoldsLease reports whether a Lease of kube-system is the identity of one of the servers.
-func (s *Survey) HoldsLease(name string) bool {
-	return slices.ContainsFunc(s.Servers, func(server *Server) bool { return server.metrics.serverID == Hash(name) })
-}
-
 // Unread says which servers went unread, or is empty.
 func (s *Survey) Unread() string {
 	const fix = "name each once with --servers, and use an account that may get /metrics"
