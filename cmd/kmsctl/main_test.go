@@ -35,7 +35,9 @@ func output(t *testing.T, args ...string) string {
 func commands(cmd *cobra.Command) []*cobra.Command {
 	all := []*cobra.Command{cmd}
 	for _, child := range cmd.Commands() {
-		all = append(all, commands(child)...)
+		if !child.Hidden {
+			all = append(all, commands(child)...)
+		}
 	}
 	return all
 }

@@ -172,7 +172,7 @@ func restartThenExpiry(t *testing.T, s scene) {
 // leastPrivilege runs with the role that docs/change.md gives.
 func leastPrivilege(t *testing.T, s scene) {
 	kubeconfig := s.api.KubeconfigFor("operator")
-	run := kmsctl(t, "migrate", "--kubeconfig", kubeconfig, s.flag())
+	run := kmsctl(t, "migrate", "--kubeconfig", kubeconfig, s.flag(), "--servers", s.api.URL)
 	must.Contain(t, wantExit(t, run.Run(t), 2).Stderr, "may not list or get or patch secrets")
 
 	_, role, _ := strings.Cut(must.ReadFile(t, rig.Root(t), "docs", "change.md"), "```yaml\n")

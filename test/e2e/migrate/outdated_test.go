@@ -73,6 +73,9 @@ func wantManagedFieldsRevised(t *testing.T, api *rig.APIServer) {
 	for resource, n := range map[string]int{"events": 1, "gadgets.example.com": 2} {
 		m := migrate(t, 0, api.Kubeconfig, "--namespace=outdated", "--resources="+resource)
 		m.want(t, counts{Objects: n, Rewritten: n})
+		if n == 2 && api.Version == rig.NewestKubernetes {
+			n = 1 // it keeps the record of a version that was removed
+		}
 		must.Contain(t, strings.Join(m.Warnings, "\n"), fmt.Sprintf("%s: the API server revised metadata.managedFields on %d of them", resource, n))
 	}
 	for path, want := range before {

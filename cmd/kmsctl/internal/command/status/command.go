@@ -42,7 +42,8 @@ Exit status: 0 when every server was read, is ready and is not known to differ
 from another, or with --require-key when that is proven; 1 when not; 2 when it
 could not start. Without --require-key, 0 proves nothing about encryption.`,
 		Example: `  kmsctl status --context prod
-  kmsctl status --context prod --require-key "$KEY_ARN" --node-image "$KMSCTL_IMAGE"
+  kmsctl status --context prod --node-image "$KMSCTL_IMAGE" \
+    --require-key arn:aws:kms:eu-west-1:111122223333:key/1234abcd-12ab-34cd-56ef-1234567890ab
   sudo kmsctl status --kubeconfig /etc/kubernetes/admin.conf --require-key "$KEY_ARN"`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
