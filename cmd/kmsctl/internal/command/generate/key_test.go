@@ -57,6 +57,7 @@ type keyPolicy struct {
 		Action                []string
 		Condition             struct {
 			ArnEquals       map[string][]string
+			ArnLike         map[string][]string
 			StringEquals    map[string]string
 			NumericLessThan map[string]string
 			Names           map[string][]string `json:"ForAllValues:StringEquals"`
@@ -72,6 +73,9 @@ func (p keyPolicy) allows(caller, action string, context map[string]string) bool
 			slices.ContainsFunc(s.Action, func(pattern string) bool { return must.Get(path.Match(pattern, action)) })
 		if callers, limited := s.Condition.ArnEquals["aws:PrincipalArn"]; limited {
 			ok = ok && slices.Contains(callers, caller)
+		}
+		if patterns, limited := s.Condition.ArnLike["aws:PrincipalArn"]; limited {
+			ok = ok && slices.ContainsFunc(patterns, func(pattern string) bool { return must.Get(path.Match(pattern, caller)) })
 		}
 		for key, want := range s.Condition.StringEquals {
 			got, present := context[strings.TrimPrefix(key, "kms:EncryptionContext:")]
@@ -94,8 +98,8 @@ func TestKeyPolicyAdmitsEachRoleToItsOwnWork(t *testing.T) {
 		"--encryption-context", "cluster=prod", "--previous-encryption-context", "cluster=old").file("key-policy.json"))
 	use := []string{"kms:Encrypt", "kms:Decrypt"}
 	operate := append([]string{"kms:GenerateDataKeyWithoutPlaintext"}, use...)
-	manage := []string{"kms:PutKeyPolicy", "kms:GetKeyPolicy", "kms:DescribeKey", "kms:EnableKey", "kms:CreateAlias", "kms:UpdateAlias", "kms:ReplicateKey"}
-	nobody := []string{"kms:CreateGrant", "kms:GenerateDataKey", "kms:ReEncryptFrom", "kms:ScheduleKeyDeletion"}
+	manage := []string{"kms:PutKeyPolicy", "kms:GetKeyPolicy", "kms:DescribeKey", "kms:EnableKey", "kms:CreateAlias", "kms:UpdateAlias"}
+	nobody := []string{"kms:ReplicateKey", "kms:CreateGrant", "kms:GenerateDataKey", "kms:ReEncryptFrom", "kms:ScheduleKeyDeletion"}
 	prod := map[string]string{"cluster": "prod"}
 
 	for caller, may := range map[string][]string{
@@ -127,6 +131,43 @@ func TestKeyPolicyAdmitsEachRoleToItsOwnWork(t *testing.T) {
 		}
 	}
 	t.Error("nothing denies a deletion window under 30 days")
+}
+
+func TestAReplicaCanBeMadeOnlyInTheRegionsGiven(t *testing.T) {
+	const region = "kms:ReplicaRegion" // which allows looks up among the context's pairs
+	policy := decode[keyPolicy](t, generateKey(t, "--replica-regions", "eu-central-1").file("key-policy.json"))
+	for _, caller := range []string{keyAdmin, keyRoot} {
+		must.Equal(t, "a replica that was asked for", policy.allows(caller, "kms:ReplicateKey", map[string]string{region: "eu-central-1"}), true)
+		must.Equal(t, "one elsewhere", policy.allows(caller, "kms:ReplicateKey", map[string]string{region: "us-east-1"}), false)
+	}
+	several := strings.Join(strings.Fields(generateKey(t, "--replica-regions", "eu-central-1,us-east-2").file("key-policy.json")), "")
+	must.Contain(t, several, `"StringEquals":{"kms:ReplicaRegion":["eu-central-1","us-east-2"]}`)
+}
+
+func TestARoleOfIdentityCenterKeepsItsPlaceWhenMadeAgain(t *testing.T) {
+	const sso = "arn:aws:iam::111122223333:role/aws-reserved/sso.amazonaws.com/eu-west-2/AWSReservedSSO_"
+	o := generateKey(t, "--admin", sso+"Admin_1234567890abcdef", "--operator-role", sso+"On_Call_1234567890abcdef", "--operator-role", keyOperator)
+	policy := decode[keyPolicy](t, o.file("key-policy.json"))
+	for caller, want := range map[string][2]bool{
+		sso + "Admin_abcdef0123456789":          {true, false},
+		sso + "On_Call_abcdef0123456789":        {false, true},
+		sso + "Admin_ReadOnly_abcdef0123456789": {false, false},
+		keyOperator:                             {false, true},
+		keyRoot:                                 {true, false},
+	} {
+		must.Equal(t, caller, [2]bool{policy.allows(caller, "kms:PutKeyPolicy", nil), policy.allows(caller, "kms:Decrypt", nil)}, want)
+	}
+	steps := o.file("STEPS.md")
+	must.Contain(t, steps, "--role-name on-call", "set On_Call, and provision")
+	must.Equal(t, "a put-role-policy for it", strings.Contains(steps, "--role-name AWSReservedSSO"), false)
+
+	for want, flags := range map[string][]string{
+		"lacks the path":       {"--admin", "arn:aws:iam::111122223333:role/AWSReservedSSO_Admin_1234567890abcdef"},
+		"only people can take": {"--node-role", sso + "Nodes_1234567890abcdef"},
+	} {
+		_, _, err := execute(keyLine(flags...)...)
+		must.Contain(t, fmt.Sprint(err), want)
+	}
 }
 
 func TestKeyStepsClaimNoMoreThanThePolicyDoes(t *testing.T) {

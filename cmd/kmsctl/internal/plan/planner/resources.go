@@ -17,11 +17,11 @@ const resourcesFlag = "resources"
 func (r *reader) readResources() {
 	var entries []string
 	for _, text := range usertext.TidyList(r.options.Resources) {
-		entry := encconfig.Entry(encconfig.ParseResource(strings.ToLower(text)))
+		entry := strings.ToLower(text)
 		if cause, fix := r.resourceFault(entry); cause != "" {
 			r.refuse(resourcesFlag, fmt.Sprintf("%.200q %s", text, cause), fix)
 		} else {
-			entries = append(entries, entry)
+			entries = append(entries, encconfig.Entry(encconfig.ParseResource(entry)))
 		}
 	}
 	if r.Resources = withoutOverlaps(entries); r.options.Resources != nil && len(usertext.TidyList(r.options.Resources)) == 0 {
@@ -29,7 +29,7 @@ func (r *reader) readResources() {
 	}
 }
 
-var resourceEntry = regexp.MustCompile(`^(\*\.\*?|(\*\.)?[a-z0-9-]+(\.[a-z0-9-]+)*)$`)
+var resourceEntry = regexp.MustCompile(`^(\*\.\*?|(\*\.)?[a-z0-9-]+(\.[a-z0-9-]+)*\.?)$`)
 
 func (r *reader) resourceFault(entry string) (cause, fix string) {
 	const lookUp = "give the name as 'kubectl api-resources -o name' prints it"

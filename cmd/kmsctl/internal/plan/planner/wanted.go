@@ -48,7 +48,7 @@ func (r *reader) readChange(now *current.Cluster, old *state.Plugin) {
 	if r.options.ToUpstream {
 		r.changeToUpstream(running, old)
 	}
-	if r.program() != old.Program || old.MaybeUpstream && len(typed) > 0 {
+	if r.program() != old.Program {
 		r.keepSocketOpen(now)
 	}
 	if r.options.Prune {

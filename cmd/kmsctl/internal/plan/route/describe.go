@@ -117,6 +117,7 @@ func pluginDifferences(old, final *state.Plugin) (changes []string) {
 		}
 		from("the key"+where, old.Keys[socket].String(), final.Keys[socket].String(), "key")
 		from("the context"+where, old.Wrapping(socket).Context, final.Wrapping(socket).Context, "encryption-context")
+		from("the failover regions (--replica-regions)"+where, strings.Join(old.Config.ReplicaRegions, ","), strings.Join(final.Config.ReplicaRegions, ","), "replica-regions")
 	}
 	was, now := old.Wrapping(0), final.Wrapping(0) // what follows is the same for every socket
 	format := map[bool]string{false: "direct", true: "envelope"}

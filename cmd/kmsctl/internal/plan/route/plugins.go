@@ -38,9 +38,7 @@ func changePlugin(name string, today state.State, final *state.Plugin, wanted Wa
 		return unchanged(final), nil
 	}
 	c := pluginChange{old: old, final: final.Clone()}
-	if c.rewraps() {
-		c.final.Tidy()
-	}
+	c.final.Tidy()
 	if err := c.refusal(); err != nil {
 		return c, err
 	}
@@ -79,15 +77,6 @@ func changePlugin(name string, today state.State, final *state.Plugin, wanted Wa
 	}
 	c.write.Learn(old)
 	return c, nil
-}
-
-func (c pluginChange) rewraps() bool {
-	for socket := range c.old.Keys {
-		if !c.old.Wrapping(socket).Same(c.final.Wrapping(socket)) {
-			return true
-		}
-	}
-	return false
 }
 
 // changeKeyID makes what a socket has stored through KMS v2 stale. It does so for every socket.

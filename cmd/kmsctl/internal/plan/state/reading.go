@@ -156,8 +156,12 @@ func (p *Plugin) Tidy() {
 			contexts = append(contexts, context)
 		}
 	}
-	p.Set(PreviousKey, keys...)
-	p.Set(PreviousContext, contexts...)
+	if len(keys) < len(p.Config.PreviousKeys) {
+		p.Set(PreviousKey, keys...)
+	}
+	if len(contexts) < len(p.Config.PreviousContexts) {
+		p.Set(PreviousContext, contexts...)
+	}
 	for socket, key := range p.Keys {
 		behindAlias := p.Config.Keys[socket].Name.IsAlias() && key.IsKeyARN()
 		if behindAlias && !p.readsAnyKeyAtHome() && !Holds(p.Config.AllowedKeys, key) {

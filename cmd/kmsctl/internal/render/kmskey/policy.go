@@ -1,6 +1,7 @@
 package kmskey
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -22,16 +23,28 @@ type statement struct {
 }
 
 type condition struct {
-	Callers map[string][]string `json:"ArnEquals,omitempty"`
-	Below   map[string]string   `json:"NumericLessThan,omitempty"`
-	*render.Condition
+	Callers        map[string][]string `json:"ArnEquals,omitempty"`
+	CallerPatterns map[string][]string `json:"ArnLike,omitempty"`
+	Below          map[string]string   `json:"NumericLessThan,omitempty"`
+	Equals         map[string]values   `json:"StringEquals,omitempty"`
+	Names          map[string][]string `json:"ForAllValues:StringEquals,omitempty"`
+}
+
+// values are those of which a condition's key must have one. A single one is written without a list.
+type values []string
+
+func (v values) MarshalJSON() ([]byte, error) {
+	if len(v) == 1 {
+		return json.Marshal(v[0])
+	}
+	return json.Marshal([]string(v))
 }
 
 var (
-	// Nothing here uses the key, lends it with a grant, or deletes it.
+	// Nothing here uses the key, lends it with a grant, copies it or deletes it.
 	adminActions = []string{
 		"kms:CancelKeyDeletion", "kms:CreateAlias", "kms:DeleteAlias", "kms:Describe*", "kms:DisableKey", "kms:DisableKeyRotation",
-		"kms:EnableKey", "kms:EnableKeyRotation", "kms:Get*", "kms:List*", "kms:PutKeyPolicy", "kms:ReplicateKey", "kms:RevokeGrant",
+		"kms:EnableKey", "kms:EnableKeyRotation", "kms:Get*", "kms:List*", "kms:PutKeyPolicy", "kms:RevokeGrant",
 		"kms:RotateKeyOnDemand", "kms:TagResource", "kms:UntagResource", "kms:Update*",
 	}
 	nodeActions     = []string{"kms:Encrypt", "kms:Decrypt"}
@@ -47,7 +60,14 @@ func (k *Key) policy() policy {
 	shortWindow := statement{Sid: "WaitThirtyDaysToDelete", Effect: "Deny", Action: []string{"kms:ScheduleKeyDeletion"}, Resource: "*"}
 	shortWindow.Principal.AWS = []string{"*"}
 	shortWindow.Condition.Below = map[string]string{"kms:ScheduleKeyDeletionPendingWindowInDays": "30"}
-	statements := []statement{allow("Administrators", append([]Principal{k.Owner()}, k.Admins...), adminActions, nil), shortWindow}
+	admins := append([]Principal{k.Owner()}, k.Admins...)
+	statements := []statement{allow("Administrators", admins, adminActions), shortWindow}
+	if len(k.Replicas) > 0 {
+		// Whoever makes a replica writes its policy, and could decrypt through it. A region has room for one.
+		replicate := allow("ReplicasInTheseRegionsOnly", admins, []string{"kms:ReplicateKey"})
+		replicate.Condition.Equals = map[string]values{"kms:ReplicaRegion": k.Replicas}
+		statements = append(statements, replicate)
+	}
 
 	// Nodes write under both contexts while one replaces the other, so a previous one gets Encrypt too.
 	for i, context := range k.contexts {
@@ -55,10 +75,9 @@ func (k *Key) policy() policy {
 		if i > 0 {
 			suffix = fmt.Sprint("PreviousContext", i)
 		}
-		when := render.OnlyContext(context)
-		statements = append(statements, allow("Nodes"+suffix, k.Nodes, nodeActions, when))
+		statements = append(statements, allow("Nodes"+suffix, k.Nodes, nodeActions).under(context))
 		if len(k.Operators) > 0 {
-			statements = append(statements, allow("Operators"+suffix, k.Operators, operatorActions, when))
+			statements = append(statements, allow("Operators"+suffix, k.Operators, operatorActions).under(context))
 		}
 	}
 	return policy{Version: "2012-10-17", Statement: statements}
@@ -67,15 +86,30 @@ func (k *Key) policy() policy {
 // allow admits the callers' accounts, and of those only the callers. A role
 // named as the Principal would have to exist before the key, and would lose it
 // for good if it were deleted and made again, as when a cluster is rebuilt.
-func allow(sid string, callers []Principal, actions []string, when *render.Condition) statement {
+func allow(sid string, callers []Principal, actions []string) statement {
 	s := statement{Sid: sid, Effect: "Allow", Action: actions, Resource: "*"}
 	var arns []string
 	for _, caller := range callers {
-		arns = append(arns, caller.String())
+		arns = append(arns, caller.pattern())
 		s.Principal.AWS = append(s.Principal.AWS, caller.root().String())
 	}
 	s.Principal.AWS = sortedSet(s.Principal.AWS)
-	s.Condition = condition{Callers: map[string][]string{"aws:PrincipalArn": sortedSet(arns)}, Condition: when}
+	byARN := map[string][]string{"aws:PrincipalArn": sortedSet(arns)}
+	if slices.ContainsFunc(callers, func(p Principal) bool { return p.PermissionSet() != "" }) {
+		s.Condition.CallerPatterns = byARN
+	} else {
+		s.Condition.Callers = byARN
+	}
+	return s
+}
+
+// under limits a statement to one encryption context.
+func (s statement) under(context map[string]string) statement {
+	only := render.OnlyContext(context)
+	s.Condition.Equals, s.Condition.Names = map[string]values{}, only.Names
+	for key, value := range only.Pairs {
+		s.Condition.Equals[key] = values{value}
+	}
 	return s
 }
 

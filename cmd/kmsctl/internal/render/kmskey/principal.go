@@ -21,6 +21,26 @@ func (p Principal) String() string {
 
 func (p Principal) root() Principal { return Principal{p.Partition, p.Account, "root"} }
 
+// identityCenterRole matches the role of a permission set, whose suffix is new whenever the role is made again.
+var identityCenterRole = regexp.MustCompile(`^(role/aws-reserved/sso\.amazonaws\.com/(?:[^/]+/)?AWSReservedSSO_([^/]+)_)([0-9a-f]+)$`)
+
+// PermissionSet returns the name of the role's permission set in IAM Identity Center, or "" for any other principal.
+func (p Principal) PermissionSet() string {
+	if match := identityCenterRole.FindStringSubmatch(p.Resource); match != nil {
+		return match[2]
+	}
+	return ""
+}
+
+// pattern matches the principal's ARN, also after it is made again. A * for the
+// suffix would admit each permission set whose name begins with this one's.
+func (p Principal) pattern() string {
+	if match := identityCenterRole.FindStringSubmatch(p.Resource); match != nil {
+		p.Resource = match[1] + strings.Repeat("?", len(match[3]))
+	}
+	return p.String()
+}
+
 // iamARN admits no * or ?, which a condition would take for wildcards.
 var iamARN = regexp.MustCompile(`^arn:([a-z0-9-]+):iam::([0-9]{12}):(root|(?:role|user)(?:/[\w+=,.@-]+)+)$`)
 
@@ -50,6 +70,9 @@ func (r *reader) readPrincipals(o Options) {
 	for _, node := range r.Nodes {
 		if slices.Contains(r.Admins, node) || slices.Contains(r.Operators, node) {
 			r.refuse("node-role", node.String()+" is an administrator or operator too, so every node would be one", "give those a role of their own")
+		}
+		if node.PermissionSet() != "" {
+			r.refuse("node-role", node.String()+" is a role of IAM Identity Center, which only people can take", "give the role of the control-plane nodes")
 		}
 		r.checkPartition("node-role", node)
 	}
@@ -82,6 +105,8 @@ func (r *reader) principals(flag string, values []string, kinds ...string) []Pri
 				r.refuse(flag, fmt.Sprintf("%q is an instance profile, not the role in it", text), lookUp)
 			case match == nil:
 				r.refuse(flag, fmt.Sprintf("%q is not arn:aws:iam::ACCOUNT:role/NAME, filled in and with no wildcard", text), lookUp)
+			case strings.HasPrefix(match[3], "role/AWSReservedSSO_"):
+				r.refuse(flag, text+" lacks the path that a role of IAM Identity Center has, so no caller would match it", lookUp)
 			case !slices.Contains(kinds, strings.Split(match[3], "/")[0]):
 				r.refuse(flag, text+" is not a role", lookUp)
 			default:
