@@ -36,6 +36,10 @@ func brokenRule(from, to string) string {
 		return "terminal and newfile import nothing of kmsctl"
 	case inKmsctl && under(part, onlyFiles...) && !under(from, kmsctl+"command") && under(to, kmsctl+"cluster", kmsctl+"storage", kmsctl+"rollout"):
 		return part + " knows only files"
+	case under(from, kmsctl+"verify", kmsctl+"check", kmsctl+"files", kmsctl+"encconfig") || from == kmsctl+"plan":
+		if under(to, kmsctl+"render") || strings.HasPrefix(to, kmsctl+"plan/") {
+			return "verify, and all that it uses, knows neither the planner nor render"
+		}
 	case under(from, kmsctl+"storage") && under(to, kmsctl+"cluster"):
 		return "storage works with no API server"
 	case under(from, "internal/config") && under(to, "pkg", "plugin", "healthz") && to != "pkg/ciphertext":

@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -195,36 +194,5 @@ func (j *judge) checkServerRestarts(before, s *stage) {
 		now.Restart == plan.ByKubelet && (revision(now) == "" || revision(now) == revision(before.described.APIServer)),
 		now.Restart == plan.ByReload && s.server != nil && s.server.AllKnown() && s.server.Unit == nil && !s.server.Reloads():
 		j.faultf("%s changes the EncryptionConfiguration, and nothing makes kube-apiserver read it", s)
-	}
-}
-
-// topologyLabel marks an object that Cluster API makes from a ClusterClass.
-const topologyLabel = "topology.cluster.x-k8s.io/owned"
-
-// checkInstaller judges whether applying a stage's document gives nodes with the stage's files.
-func (j *judge) checkInstaller(before, s *stage) {
-	if s.installer == nil {
-		return // Terraform, which is not read
-	}
-	document := s.installer.Document()
-	if strings.HasSuffix(document.Get("kind").Text(), "Template") || document.Get("metadata", "labels").Has(topologyLabel) {
-		j.faultf("%s edits what belongs to a ClusterClass: a template cannot change, and a change to its control plane is undone", s)
-	}
-	flag, given := s.server.ConfigFlag()
-	place, _, _ := s.server.Mounts.Resolve(flag.Text)
-	if !given {
-		j.faultf("%s does not give kube-apiserver its EncryptionConfiguration", s)
-	}
-	if s.installer.Spec.Get("kubeadmConfigSpec", "format").Text() == "bottlerocket" && isBelow("/etc/kubernetes", place.Path) {
-		j.faultf("%s mounts the host's %s, and Bottlerocket keeps such files under /var/lib/kubeadm", s, place.Path)
-	}
-	if s.installer.Installer == deployment.ClusterAPI && s.config.Source.File == nil {
-		j.faultf("the control plane of %s does not put the EncryptionConfiguration on its machines", s)
-	}
-	if p := s.plannedPlugin(); p != nil && p.files.Source.File == nil {
-		j.faultf("the document of %s does not put the plugin on the nodes", s)
-	}
-	if before.installer != nil && maps.Equal(leaves(before.installer.Document()), leaves(document)) && before.described.Config != s.described.Config {
-		j.faultf("%s changes the EncryptionConfiguration and not the installer's document, so no node is replaced", s)
 	}
 }

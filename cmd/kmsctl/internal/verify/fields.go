@@ -27,7 +27,13 @@ func (j *judge) checkOtherFields(s *stage) {
 	today := j.today()
 	for _, p := range s.plugins {
 		was := today.counterpart(p)
-		if was == nil || was.files.Pod == nil || p.files.Pod == nil {
+		if was == nil {
+			continue
+		}
+		if was.files.Unit != nil && p.files.Unit != nil {
+			j.checkUnitSettings(s, was.files.Unit.Settings(), p.files.Unit.Settings())
+		}
+		if was.files.Pod == nil || p.files.Pod == nil {
 			continue
 		}
 		before, after := leaves(was.files.Pod.Node), leaves(p.files.Pod.Node)
@@ -46,6 +52,19 @@ func (j *judge) checkOtherFields(s *stage) {
 		isOurs := slices.ContainsFunc(ours, func(entry string) bool { return strings.Contains(field, entry) })
 		if !isOurs && !installerFields.MatchString(field) {
 			j.mustSayField(s, "the installer's document", field)
+		}
+	}
+}
+
+// unitSettings are to a unit what podFields are to a pod.
+var unitSettings = []string{"ExecStart", "Environment", "Type", "SupplementaryGroups"}
+
+func (j *judge) checkUnitSettings(s *stage, before, after map[string][]string) {
+	both := maps.Clone(before)
+	maps.Copy(both, after)
+	for _, name := range slices.Sorted(maps.Keys(both)) {
+		if !slices.Contains(unitSettings, name) && !slices.Equal(before[name], after[name]) {
+			j.mustSay(s.String()+" changes "+name+" of the plugin's unit", name)
 		}
 	}
 }
