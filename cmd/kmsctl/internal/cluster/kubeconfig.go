@@ -57,6 +57,12 @@ func kubectlFor(path, context string) string {
 	return command
 }
 
+// CheckKubeconfig fails if the options select no cluster. It calls none.
+func (o Options) CheckKubeconfig() error {
+	_, err := loadKubeconfig(o.Kubeconfig, o.Context)
+	return err
+}
+
 func contextNames(path string) []string {
 	file, err := loadingRules(path).Load()
 	if err != nil {

@@ -140,14 +140,17 @@ func (e *ClosedError) Fix() string {
 	return fmt.Sprintf("give the plugin --socket-mode=0660 --socket-group=%d, and put it in that group", e.Caller.Groups[0])
 }
 
-// reach lets the kernel decide, and looks at the modes to explain a refusal. Only
-// root can act as another user, so for anyone else the modes decide.
+// errCannotAct says that this process may not take another's root and user.
+var errCannotAct = errors.New("cannot act as another user")
+
+// reach lets the kernel decide, and looks at the modes to explain a refusal. Where
+// this process cannot act as the caller, the modes decide.
 func (c Caller) reach(root, socket, rootName string) error {
-	var refusal error
-	if os.Geteuid() == 0 {
-		if refusal = c.connect(root, socket); !errors.Is(refusal, syscall.EACCES) {
-			return refusal
-		}
+	refusal := c.connect(root, socket)
+	if errors.Is(refusal, errCannotAct) {
+		_, refusal = os.Stat(nodefs.Tree(root).Real(socket))
+	} else if !errors.Is(refusal, syscall.EACCES) {
+		return refusal
 	}
 	const maySearch, mayWrite fs.FileMode = 0o1, 0o2
 	for file, bit := socket, mayWrite; !c.Overrides; file, bit = path.Dir(file), maySearch {

@@ -20,7 +20,10 @@ func (c Caller) connect(root, socket string) error {
 			return
 		}
 		if err := c.become(root); err != nil {
-			result <- fmt.Errorf("cannot act as its user in %s: %w", root, err)
+			if errors.Is(err, unix.EPERM) {
+				err = errCannotAct
+			}
+			result <- fmt.Errorf("enter %s: %w", root, err)
 			return
 		}
 		fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)

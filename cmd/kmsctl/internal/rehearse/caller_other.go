@@ -2,8 +2,4 @@
 
 package rehearse
 
-import "errors"
-
-func (Caller) connect(_, _ string) error {
-	return errors.New("this is not a control-plane node, since those run Linux")
-}
+func (Caller) connect(_, _ string) error { return errCannotAct }

@@ -161,6 +161,7 @@ func TestSweepRemovesOnlyWhatNobodyHolds(t *testing.T) {
 	must.Do(t, spares["killed"].lock.Close())
 	must.Do(t, os.RemoveAll(spares["rebooted"].dir()))
 	must.Equal(t, "plugins that count as installed", len(must.Get(Stage{Tree: tree}.Load()).Plugins), 0)
+	must.Equal(t, "abandoned spares", strings.Join(Abandoned(tree), " "), spares["killed"].manifest()+" "+spares["rebooted"].manifest())
 
 	must.Do(t, Sweep(t.Context(), tree))
 	must.Equal(t, "spares", strings.Join(spareNames(tree), " "), spares["held"].name)

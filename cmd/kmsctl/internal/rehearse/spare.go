@@ -90,6 +90,25 @@ func Sweep(ctx context.Context, tree nodefs.Tree) error {
 	return nil
 }
 
+// Abandoned returns the manifest or unit, by its path here, of each spare that Sweep would remove.
+func Abandoned(tree nodefs.Tree) []string {
+	var files []string
+	for _, name := range spareNames(tree) {
+		s := spare{tree: tree, name: name}
+		if lock, err := lockFolder(s.dir(), syscall.LOCK_NB); err == nil {
+			lock.Close()
+		} else if errors.Is(err, syscall.EWOULDBLOCK) {
+			continue
+		}
+		for _, file := range []string{s.manifest(), s.unitFile()} {
+			if _, err := os.Lstat(file); err == nil {
+				files = append(files, file)
+			}
+		}
+	}
+	return files
+}
+
 func spareNames(tree nodefs.Tree) []string {
 	var names []string
 	for _, file := range slices.Concat(tree.Names(sparesDir), tree.Names(tree.ManifestsDir(""))) {

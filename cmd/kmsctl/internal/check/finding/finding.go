@@ -58,6 +58,7 @@ const (
 	SwitchDifference ID = "switch-difference"
 	StoredData       ID = "stored-data"
 	SharedKEK        ID = "shared-kek"
+	LeftBehind       ID = "left-behind"
 )
 
 // Severity says how sure the harm is.

@@ -12,14 +12,15 @@ import (
 // Print writes the report. It returns a terminal.FailedError if the report has errors.
 func (r *Report) Print(w io.Writer, format terminal.Format) error {
 	safe := r.Redacted()
-	err := format.Print(w, safe, func() string { return safe.text(w) })
+	err := format.Print(w, safe, func() string { return safe.Text(w) })
 	if err == nil && r.Count(Error) > 0 {
 		return terminal.FailedError{}
 	}
 	return err
 }
 
-func (r *Report) text(w io.Writer) string {
+// Text returns a Redacted report as lines, in colour if w wants it.
+func (r *Report) Text(w io.Writer) string {
 	var b strings.Builder
 	for _, pass := range r.Passed {
 		fmt.Fprintf(&b, "%s: %s [%s]\n", terminal.Green.Paint(w, "pass"), terminal.Printable(pass.Message), pass.ID)

@@ -140,15 +140,18 @@ func TestSharedKEKs(t *testing.T) {
 
 	earlier := kek(elsewhere, nil) + kek(n.key, map[string]string{"a": "b"})
 	n.write("etc/aws/keks", earlier)
-	n.doctor().has("warning shared-kek", "KEK 1 of").has("warning shared-kek", "KEK 2 of").has("warning shared-kek", "makes its own")
+	n.doctor().has("warning shared-kek", "line 1 of").has("warning shared-kek", "line 2 of").has("warning shared-kek", "makes its own")
 
 	n.plugin("", append(flags, "--previous-key="+elsewhere, "--previous-encryption-context=a=b")...)
 	n.doctor().lacks("", "does not open").has("warning shared-kek", "makes its own")
 
 	n.write("etc/aws/keks", earlier+kek(n.key, nil))
-	n.doctor().has("pass shared-kek", "writes with KEK 3").lacks("warning shared-kek", "")
+	n.doctor().has("warning shared-kek", "writes with the KEK on line 3").has("warning shared-kek", "move that line to the top")
+
+	n.write("etc/aws/keks", "# today's\n"+kek(n.key, nil)+earlier)
+	n.doctor().has("pass shared-kek", "writes with the KEK on line 2").lacks("warning shared-kek", "")
 	n.doctor("--key", n.key, "--format", "envelope", "--kek-file", filepath.Join(n.root, "etc/aws/keks")).
-		has("pass shared-kek", "writes with KEK 3").has("warning shared-kek", "KEK 1 of")
+		has("pass shared-kek", "writes with the KEK on line 2").has("warning shared-kek", "line 3 of")
 }
 
 // The daemon's keyring judges the KEKs, so doctor refuses those that it would.
@@ -156,7 +159,7 @@ func TestSharedKEKsThatKMSOpensAndThePluginRefuses(t *testing.T) {
 	n := newNode(t)
 	n.write("etc/aws/keks", kekLine(t, n.key, 16, nil)+kekLine(t, n.kms.CreateKey("eu-west-1"), ciphertext.KEKSize, nil))
 	n.plugin("", "--key="+n.key, "--allowed-keys="+n.key, "--format=envelope", "--kek-file=/root/.aws/keks")
-	n.doctor().has("warning shared-kek", "KEK 1 of").has("warning shared-kek", "KEK 2 of").lacks("pass shared-kek", "")
+	n.doctor().has("warning shared-kek", "line 1 of").has("warning shared-kek", "line 2 of").lacks("pass shared-kek", "")
 }
 
 func kekLine(t *testing.T, key string, size int, pairs map[string]string) string {

@@ -11,23 +11,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/spf13/cobra"
-
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/storagetest"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/kmsemu"
 )
-
-// TestMain lets the test binary serve as the child that doctor starts.
-func TestMain(m *testing.M) {
-	if len(os.Args) > 1 && os.Args[1] == "doctor" {
-		root := &cobra.Command{}
-		root.AddCommand(Command())
-		cobra.CheckErr(root.Execute())
-		return
-	}
-	os.Exit(m.Run())
-}
 
 // node is a tree for --root, and an emulated AWS that this process's environment points at.
 type node struct {

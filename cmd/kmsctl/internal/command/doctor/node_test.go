@@ -1,22 +1,26 @@
 package doctor
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
-	"time"
 
 	"google.golang.org/grpc"
 	kmsv1 "k8s.io/kms/apis/v1beta1"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
-	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/faketime"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/doctor"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/kmsemu"
 )
 
@@ -157,23 +161,6 @@ func TestDifferencesFromTheUpstreamPlugin(t *testing.T) {
 	n.doctor().has(differs, "stops kube-apiserver's writes").has(differs, "own health").has(differs, "stale").has(differs, "mode 0600, and not 0777")
 }
 
-func TestATestThatIgnoresItsDeadlineIsLeftBehind(t *testing.T) {
-	faketime.Test(t, func(t *testing.T) {
-		release := make(chan struct{})
-		defer close(release)
-		ctx, cancel := context.WithTimeout(t.Context(), totalTime)
-		defer cancel()
-		began, report := time.Now(), new(finding.Report)
-		runTests(ctx, []test{
-			{finding.MirrorPod, "a helper", func(context.Context, *finding.Report) { <-release }},
-			{finding.Health, "a port", func(_ context.Context, r *finding.Report) { r.Passf(finding.Health, "fine") }},
-		}, report)
-		if took := time.Since(began); took >= 15*time.Second || report.Count(finding.Error) != 1 || len(report.Passed) != 1 {
-			t.Errorf("after %s: %+v", took, report)
-		}
-	})
-}
-
 func TestAFailureOfNoKnownKindGetsTheKeysCure(t *testing.T) {
 	n := installed(t)
 	n.serve(oldPlugin{corrupt: true})
@@ -198,10 +185,61 @@ func TestAMoveThatIsNotTestedIsNoPass(t *testing.T) {
 	n.doctor("--key", n.key, "--previous-encryption-context", "a=b").has("error stored-data", "only stored data can test")
 }
 
-func TestASocketThatNoFileAccountsForIsNamed(t *testing.T) {
-	report := new(finding.Report)
-	restarts{}.reopen(t.Context(), "/run/other.sock", []wrappedKey{{}}, report)
-	if report.Count(finding.Warning) != 1 || len(report.Passed) > 0 {
-		t.Errorf("got %+v, want one warning", report)
+func TestANodeThatHasJoinedWithoutTheFilesIsSentToNodeFiles(t *testing.T) {
+	n := newNode(t)
+	n.apiServer("v1.27.0", "")
+	n.doctor().has("error unreadable", "kmsctl node-files").has("error socket", "kmsctl node-files").lacks("", "generate")
+
+	n.provider("v2") // but still no plugin
+	n.doctor().has("error socket", "kmsctl node-files").lacks("", "generate")
+}
+
+func TestBackupsThatAreLeft(t *testing.T) {
+	n := installed(t)
+	n.serve(oldPlugin{})
+	n.write("var/lib/kmsctl/rollout-step.json", "{}")
+	n.doctor().lacks("", "left-behind")
+	n.write("var/lib/kmsctl/backup-0123abcd/etcd.db", "")
+	n.write("var/lib/kmsctl/backup-killed/.kmsctl-draft", "")
+	n.write("etc/kubernetes/manifests/kmsctl-rehearsal-x.json", "{}")
+	n.doctor().has("warning left-behind", "rm -r /var/lib/kmsctl/backup-0123abcd").has("warning left-behind", "backup-killed").
+		has("warning left-behind", "spare plugin").lacks("error", "")
+}
+
+func TestAllowedKeysNeedStoredData(t *testing.T) {
+	n := newNode(t)
+	n.doctor("--key", n.key, "--allowed-keys", n.key).has("error stored-data", "only stored data can test")
+}
+
+func TestEveryNodeAtOnce(t *testing.T) {
+	const secret = "a-secret-of-the-node"
+	good, broken := installed(t), newNode(t)
+	good.serve(oldPlugin{})
+	broken.plugin("{name: AWS_ACCESS_KEY_ID, value: POD}, {name: AWS_SECRET_ACCESS_KEY, value: "+secret+"}", "--key="+broken.key, "--format="+secret)
+	good.plugin("", "--key="+broken.key) // the last emulator serves both
+	roots := map[string]string{"good": good.root, "broken": broken.root, "worker": t.TempDir()}
+	var sent bytes.Buffer
+	run := func(ctx context.Context, node string, args []string, stdin io.Reader, stdout, _ io.Writer) error {
+		if roots[node] == "" {
+			return errors.New("its pod does not start")
+		}
+		if node == "broken" {
+			stdout = io.MultiWriter(stdout, &sent)
+		}
+		cmd := Command()
+		cmd.SetArgs(args[1:])
+		cmd.SetIn(bytes.NewReader(bytes.Replace(must.Get(io.ReadAll(stdin)), []byte("ROOT"), []byte(roots[node]), 1)))
+		cmd.SetOut(stdout)
+		return cmd.ExecuteContext(ctx)
+	}
+	results := doctor.ExamineNodes(t.Context(), []string{"good", "broken", "worker", "down"}, run, doctor.Options{Root: "ROOT", SkipEtcd: true})
+	var text strings.Builder
+	for nodes, code := range []int{0, 1, 2, 2} {
+		text.Reset()
+		must.Equal(t, "the exit status", terminal.ExitCode(printNodes(&text, terminal.Text, results[:nodes+1])), code)
+	}
+	must.Contain(t, text.String(), "== good\npass: ", "== worker\nnot tested: found neither", "== down\nnot tested: its pod does not start", "1 of 4 nodes passed")
+	if must.Contain(t, sent.String(), "[redacted]"); strings.Contains(sent.String(), secret) {
+		t.Errorf("a credential left the node: %s", &sent)
 	}
 }

@@ -88,6 +88,9 @@ func (t tree) socketTest(node *deployment.Node, s socket) test {
 		fail := func(cause, fix string) { report.Add(finding.Socket, finding.Error, s.pos, s.path+" "+cause, fix) }
 		if !strings.HasPrefix(s.path, "@") {
 			switch info, err := os.Stat(s.real); {
+			case errors.Is(err, fs.ErrNotExist) && len(node.Plugins) == 0:
+				fail("does not exist, and no manifest or unit of this node starts a plugin", copyNodeFiles)
+				return
 			case errors.Is(err, fs.ErrNotExist):
 				fail("does not exist, so no plugin has started there", startPlugin+"; with no container at all, the kubelet's log names it")
 				return

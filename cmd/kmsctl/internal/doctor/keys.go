@@ -19,16 +19,16 @@ import (
 )
 
 // testKeys calls AWS as a daemon with these settings would, in this process's environment.
-func testKeys(ctx context.Context, settings config.Config, job awsJob) *finding.Report {
+func testKeys(ctx context.Context, settings config.Config, c candidate) *finding.Report {
 	reports := make([]finding.Report, 1+len(settings.Keys))
 	var wg sync.WaitGroup
 	for i, key := range settings.Keys {
 		if i == 0 {
-			wg.Go(func() { testIdentity(ctx, setup.AWS(settings, key), job.Pos, &reports[0]) })
+			wg.Go(func() { testIdentity(ctx, setup.AWS(settings, key), c.Pos, &reports[0]) })
 		}
 		wg.Go(func() {
-			if current := testKey(ctx, settings, key, job.Pos, &reports[1+i]); current.IsARN() && len(job.KEKs) > 0 {
-				testKEKs(ctx, settings, key, current, job, &reports[1+i])
+			if current := testKey(ctx, settings, key, c.Pos, &reports[1+i]); current.IsARN() && len(c.KEKs.Wrapped) > 0 {
+				testKEKs(ctx, settings, key, current, c, &reports[1+i])
 			}
 		})
 	}
