@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 
@@ -39,9 +40,10 @@ func Command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rekey --snapshot FILE (--identity FILE | --kms) --to-key KEY --out FILE",
 		Short: "Put an etcd snapshot under another KMS key",
-		Long: `Write a snapshot in which every KMS value, old revisions included, is under
---to-key. Objects keep their bytes, UIDs and revisions, and none is written to
-disk decrypted. --identity needs nothing of the old key; --kms asks it.
+		Long: `Write a snapshot in which every KMS value of one cluster, old revisions included,
+is under --to-key. Objects keep their bytes, UIDs and revisions, and none is
+written to disk decrypted. --identity needs nothing of the old key; --kms asks it.
+Whatever lies outside --etcd-prefix stays byte for byte.
 
 The output appears only after it has been read back through the new key. If a
 live object does not open, all such are listed and the exit status is 1.`,
@@ -78,8 +80,8 @@ func (o *options) check() error {
 		return errors.New("give --identity FILE to open recovery copies, or --kms to ask the old key")
 	case o.out == "" || o.out == "-" || strings.HasSuffix(o.out, "/"):
 		return errors.New("give --out FILE, the name of the new snapshot")
-	case strings.HasSuffix(o.out, ".gz"):
-		return fmt.Errorf("--out %s: the output is not compressed, as etcd restores it; drop .gz, and run gzip afterwards", o.out)
+	case strings.HasSuffix(o.out, ".gz") || strings.HasSuffix(o.out, ".zip"):
+		return fmt.Errorf("--out %s: the output is not compressed, as etcd restores it; drop %s, and compress it afterwards", o.out, filepath.Ext(o.out))
 	}
 	return nil
 }
@@ -155,6 +157,9 @@ func (o *options) refusal(r *rewrap.Report) error {
 	switch {
 	case r.Rekeyed == 0 && len(r.Failures)+len(r.DroppedRevisions) == 0:
 		why = "the snapshot holds no KMS value, so it needs no KMS key"
+		if r.Outside.Values > 0 {
+			why = fmt.Sprintf("no KMS value is under %s, and %d are outside it; check --etcd-prefix", stored.NewPrefix(o.prefix), r.Outside.Values)
+		}
 	case r.Rekeyed == 0:
 		why = "no KMS value opens"
 	case len(r.Failures) > 0 && !o.drop:

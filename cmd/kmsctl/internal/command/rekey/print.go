@@ -1,15 +1,16 @@
 package rekey
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"text/tabwriter"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/rewrap"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
@@ -26,8 +27,7 @@ func (o *options) text(w io.Writer, r *rewrap.Report) string {
 		if !g.Provider.IsKMS() {
 			done = "no: a local key"
 		}
-		resource := cmp.Or(g.Resource, "(outside the prefix)")
-		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\n", terminal.Printable(resource), g.Provider, terminal.Printable(g.ProviderName), g.Values, done)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\n", terminal.Printable(g.Resource), g.Provider, terminal.Printable(g.ProviderName), g.Values, done)
 	}
 	_ = table.Flush() // a Builder cannot fail
 
@@ -36,10 +36,23 @@ func (o *options) text(w io.Writer, r *rewrap.Report) string {
 	key := o.to.Keys[0]
 	fmt.Fprintf(&b, "To read it, keep the providers' names, and give the plugin --key=%s and %s.\n", key.Name, contextText(key.Context))
 	b.WriteString("The data keys have not changed. After the restore, 'kmsctl migrate' replaces those of KMS v2.\n")
+	b.WriteString(o.outsideText(w, r.Outside))
 	if r.NoProof != "" {
 		fmt.Fprintf(&b, "%s %s. etcd restores the output, but kmsctl proves nothing from it.\n", terminal.Yellow.Paint(w, "This is no proof:"), terminal.Printable(r.NoProof))
 	}
 	return b.String()
+}
+
+func (o *options) outsideText(w io.Writer, outside rewrap.Outside) string {
+	if outside.Values == 0 && len(outside.Prefixes) == 0 {
+		return ""
+	}
+	text := fmt.Sprintf("%s everything outside %s is byte for byte as it was, with %s.\n",
+		terminal.Yellow.Paint(w, "Not re-keyed:"), terminal.Printable(string(stored.NewPrefix(o.prefix))), terminal.Plural(outside.Values, "KMS value"))
+	for _, prefix := range outside.Prefixes {
+		text += fmt.Sprintf("  To re-key another cluster, run this again on the output with --etcd-prefix %s\n", terminal.Printable(path.Clean(string(prefix))))
+	}
+	return text
 }
 
 func droppedText(verb string, r *rewrap.Report) (text string) {

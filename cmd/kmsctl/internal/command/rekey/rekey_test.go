@@ -123,7 +123,7 @@ func TestEveryStoredFormToEachFormat(t *testing.T) {
 	before := values(t, f.Snapshot())
 
 	for format, keyID := range map[string]string{"direct": f.newKey + "#rekeyed", "envelope": f.newKey + "#envelope,rekeyed"} {
-		out, _ := f.rekey(0, "17 values re-keyed", "--kms", "--region=eu-west-1", "--previous-encryption-context=a=b",
+		out, _ := f.rekey(0, "16 values re-keyed", "--kms", "--region=eu-west-1", "--previous-encryption-context=a=b",
 			"--to-format", format, "--to-encryption-context=c=d")
 		data, after := must.Get(os.ReadFile(out)), values(t, out)
 		if bytes.Contains(data, []byte(password)) || slices.ContainsFunc(oldBlobs, func(blob []byte) bool { return bytes.Contains(data, blob) }) {
@@ -131,7 +131,7 @@ func TestEveryStoredFormToEachFormat(t *testing.T) {
 		}
 		for key, old := range before {
 			was, is := stored.Parse(old), stored.Parse(after[key])
-			if !was.Provider.IsKMS() {
+			if !was.Provider.IsKMS() || strings.HasPrefix(key, "/other/") {
 				if !bytes.Equal(old, after[key]) {
 					t.Errorf("%s has changed", key)
 				}

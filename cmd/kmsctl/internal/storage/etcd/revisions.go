@@ -9,6 +9,7 @@ import (
 	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 const (
@@ -55,6 +56,19 @@ func OpenRevisions(ctx context.Context, file File) (*Revisions, error) {
 
 // Len returns the number of revisions.
 func (rs *Revisions) Len() int { return rs.rows }
+
+// EachKey calls visit with the key of every revision. It reads no value.
+func (rs *Revisions) EachKey(visit func(key string)) error {
+	return rs.read(func() error {
+		return rs.snapshot.changes.ForEach(func(_, data []byte) error {
+			if field, _, n := protowire.ConsumeTag(data); n > 0 && field == keyField {
+				key, _ := protowire.ConsumeString(data[n:])
+				visit(key)
+			}
+			return nil
+		})
+	})
+}
 
 // Vouch is that of a Snapshot. What Rewrite makes of rs gives the same verdict.
 func (rs *Revisions) Vouch(ctx context.Context) error { return rs.snapshot.Vouch(ctx) }

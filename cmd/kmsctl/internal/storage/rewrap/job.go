@@ -28,16 +28,19 @@ type Job struct {
 	// OpenLocal asks that values under local keys open too. They never change.
 	OpenLocal bool
 
-	mu       sync.Mutex
-	counts   map[Group]int
-	inside   bool // some key is under Prefix
-	clusters []stored.Prefix
-	omitted  etcd.Omitted
+	mu      sync.Mutex
+	counts  map[Group]int
+	scope   scope
+	outside int // KMS values that are left as they are
+	omitted etcd.Omitted
 }
 
 // Write fills the empty file at path. What does not open is left out of it,
-// and is in the report.
+// and is in the report. The keys of other clusters stay byte for byte.
 func (j *Job) Write(ctx context.Context, path string) (_ *Report, err error) {
+	if j.scope, err = findScope(j.Input, j.Prefix); err != nil {
+		return nil, err
+	}
 	j.counts = map[Group]int{}
 	task := terminal.Begin(ctx, "re-keying", j.Input.Len())
 	defer task.End()
@@ -48,10 +51,8 @@ func (j *Job) Write(ctx context.Context, path string) (_ *Report, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if !j.inside {
-		return nil, j.Prefix.ErrEmpty(j.clusters)
-	}
 	r := newReport(j.Target.KeyID(), j.counts, j.omitted)
+	r.Outside = Outside{j.outside, j.scope.others}
 	if err := j.Input.Vouch(ctx); err != nil {
 		r.NoProof = err.Error()
 	}
@@ -59,11 +60,14 @@ func (j *Job) Write(ctx context.Context, path string) (_ *Report, err error) {
 }
 
 func (j *Job) edit(ctx context.Context, r etcd.Record) ([]byte, error) {
-	key, inside := j.Prefix.Split(r.Key)
-	j.locate(r.Key, inside)
+	key, inside := j.scope.split(r.Key)
+	if !inside {
+		j.leave(r)
+		return nil, nil
+	}
 	// Other programs may keep anything under keys of their own. Under a
 	// resource's, a value that no provider claims may be a KMS value with a damaged start.
-	if _, isResource := object.ResourceOf(key.Resource); (!inside || !isResource) && !stored.IsEncrypted(r.Value) {
+	if _, isResource := object.ResourceOf(key.Resource); !isResource && !stored.IsEncrypted(r.Value) {
 		return nil, nil
 	}
 	v := stored.Parse(r.Value)
@@ -93,12 +97,11 @@ func (j *Job) edit(ctx context.Context, r etcd.Record) ([]byte, error) {
 	return j.Target.rewrap(ctx, v, opened.DataKey)
 }
 
-func (j *Job) locate(etcdKey string, inside bool) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.inside = j.inside || inside
-	if other, ok := stored.GuessPrefix(etcdKey); ok && !j.inside {
-		j.clusters = append(j.clusters, other)
+func (j *Job) leave(r etcd.Record) {
+	if stored.IsUnderKMS(r.Value) {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.outside++
 	}
 }
 
@@ -108,8 +111,8 @@ func (j *Job) count(g Group) {
 	j.counts[g]++
 }
 
-// Check reads back the file that Write filled. Every KMS value must open
-// through the new key alone, and all else must equal the input.
+// Check reads back the file that Write filled. Every KMS value of the cluster
+// must open through the new key alone, and all else must equal the input.
 func (j *Job) Check(ctx context.Context, path string) error {
 	task := terminal.Begin(ctx, "reading back", j.Input.Len())
 	defer task.End()
@@ -125,7 +128,7 @@ func (j *Job) Check(ctx context.Context, path string) error {
 var errChanged = errors.New("more than the wrapped key has changed")
 
 func (j *Job) checkValue(ctx context.Context, etcdKey string, before, after []byte) error {
-	if !stored.IsUnderKMS(before) {
+	if _, inside := j.scope.split(etcdKey); !inside || !stored.IsUnderKMS(before) {
 		if !bytes.Equal(before, after) {
 			return errChanged
 		}

@@ -20,11 +20,20 @@ type Report struct {
 	// Failures are the live objects that do not open.
 	Failures         opener.UnopenedList `json:"failures"`
 	DroppedRevisions []Dropped           `json:"droppedRevisions"`
+	Outside          Outside             `json:"outsidePrefix"`
 	// NoProof says why the input, and so the output, may lack objects.
 	NoProof string `json:"noProof,omitempty"`
 }
 
-// Group is a kind of encrypted value. Outside the prefix it has no resource.
+// Outside is what belongs to other clusters, and is left byte for byte.
+type Outside struct {
+	// Values counts the KMS values, old revisions included.
+	Values int `json:"values"`
+	// Prefixes are those of the other clusters that were found.
+	Prefixes []stored.Prefix `json:"prefixes,omitempty"`
+}
+
+// Group is a kind of encrypted value.
 type Group struct {
 	Resource     string          `json:"resource"`
 	Provider     stored.Provider `json:"provider"`
