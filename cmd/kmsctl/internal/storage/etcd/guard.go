@@ -1,7 +1,7 @@
 package etcd
 
 import (
-	"encoding/binary"
+	"context"
 	"runtime/debug"
 
 	"go.etcd.io/bbolt"
@@ -19,15 +19,6 @@ func guard(use func() error) (err error) {
 	return use()
 }
 
-// The layout of a bbolt page: id (8), flags (2), count (2), overflow (4), then
-// its elements. A branch's element ends with the id (8) of a child page.
-const (
-	pageHeaderSize = 16
-	elementSize    = 16
-	branchPage     = 1
-	leafPage       = 2
-)
-
 // checkTree proves that a bucket's pages form a tree inside the file. On a
 // cycle bbolt would exhaust the stack or memory, which guard cannot catch.
 func (s *Snapshot) checkTree(b *bbolt.Bucket) error {
@@ -37,31 +28,10 @@ func (s *Snapshot) checkTree(b *bbolt.Bucket) error {
 		}
 		return nil
 	}
-	pageSize := int64(s.db.Info().PageSize)
-	seen := make([]bool, s.tx.Size()/pageSize)
-	header := make([]byte, pageHeaderSize)
-	for todo := []uint64{uint64(b.Root())}; len(todo) > 0; {
-		id := todo[len(todo)-1]
-		todo = todo[:len(todo)-1]
-		if id >= uint64(len(seen)) || seen[id] {
-			return damaged("page %d is out of place", id)
-		}
-		seen[id] = true
-		offset := int64(id) * pageSize
-		if _, err := s.file.ReadAt(header, offset); err != nil {
-			return err
-		}
-		flags, count := binary.LittleEndian.Uint16(header[8:]), int(binary.LittleEndian.Uint16(header[10:]))
-		if flags == leafPage && (count > 0 || id == uint64(b.Root())) {
-			continue
-		}
-		elements := make([]byte, count*elementSize)
-		if _, err := s.file.ReadAt(elements, offset+pageHeaderSize); err != nil || flags != branchPage || count == 0 {
-			return damaged("page %d is unreadable", id)
-		}
-		for ; len(elements) > 0; elements = elements[elementSize:] {
-			todo = append(todo, binary.LittleEndian.Uint64(elements[8:]))
-		}
+	tree := pages{file: s.file, size: s.tx.Size(), pageSize: int64(s.db.Info().PageSize)}
+	tree.sound = make([]bool, tree.size/tree.pageSize)
+	if lost := tree.walk(context.Background(), uint64(b.Root()), func(element) {}); len(lost) > 0 {
+		return damaged("a page is unreadable, or out of place")
 	}
 	return nil
 }

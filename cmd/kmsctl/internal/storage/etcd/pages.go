@@ -7,6 +7,14 @@ import (
 	"os"
 )
 
+// The layout of a bbolt page: id (8), flags (2), count (2), overflow (4), then its elements.
+const (
+	pageHeaderSize = 16
+	elementSize    = 16
+	branchPage     = 1
+	leafPage       = 2
+)
+
 // pages reads a bbolt file and trusts none of it.
 type pages struct {
 	file           *os.File
@@ -16,9 +24,12 @@ type pages struct {
 
 // element is a key and its value in a leaf, or a key and its child in a branch.
 type element struct {
-	key, value []byte
-	child      uint64
-	offset     int64 // of the key, in the file
+	offset             int64 // of the key, in the file; the value follows it
+	keySize, valueSize int64
+
+	// Of a branch's element. A leaf's are not read, but for its first key.
+	key   []byte
+	child uint64
 }
 
 // open returns the page that lists the buckets, or 0 if both headers are lost.
@@ -43,9 +54,14 @@ func (p *pages) bytesAt(offset, size int64) []byte {
 	return data[:n]
 }
 
-// walk visits the elements of the leaves under a branch's element, which covers
-// the given revisions. It returns those of the pages that it could not read.
-func (p *pages) walk(ctx context.Context, parent element, revisions span, visit func(element)) (lost []span) {
+// walk visits the elements of the leaves of the tree with that root. It returns
+// the revisions that the pages cover which it could not read, if keys are revisions.
+func (p *pages) walk(ctx context.Context, root uint64, visit func(element)) (lost []span) {
+	clear(p.sound)
+	return p.walkUnder(ctx, element{child: root}, allRevisions, visit)
+}
+
+func (p *pages) walkUnder(ctx context.Context, parent element, revisions span, visit func(element)) (lost []span) {
 	elements, isLeaf, ok := p.page(parent.child, parent.key)
 	if !ok || ctx.Err() != nil {
 		return []span{revisions}
@@ -63,7 +79,7 @@ func (p *pages) walk(ctx context.Context, parent element, revisions span, visit 
 		if i+1 < len(elements) && len(elements[i+1].key) >= len(revision{}) {
 			child.to = revision(elements[i+1].key).main()
 		}
-		lost = append(lost, p.walk(ctx, e, child, visit)...)
+		lost = append(lost, p.walkUnder(ctx, e, child, visit)...)
 	}
 	return lost
 }
@@ -89,23 +105,21 @@ func (p *pages) page(id uint64, firstKey []byte) (elements []element, isLeaf, ok
 	for at := int64(pageHeaderSize); at < int64(len(list)); at += elementSize {
 		// A leaf's element is flags, position, key size and value size, and a
 		// branch's is position, key size and child.
-		e, fields, valueSize := element{child: le.Uint64(list[at+8:])}, list[at:], int64(0)
+		e, fields := element{offset: start + next, child: le.Uint64(list[at+8:])}, list[at:]
 		if isLeaf {
-			fields, valueSize = fields[4:], int64(le.Uint32(fields[12:]))
+			fields, e.valueSize = fields[4:], int64(le.Uint32(fields[12:]))
 		}
-		keySize := int64(le.Uint32(fields[4:]))
-		end := next + keySize + valueSize
-		if at+int64(le.Uint32(fields)) != next || end > length*p.pageSize {
+		e.keySize = int64(le.Uint32(fields[4:]))
+		end := next + e.keySize + e.valueSize
+		if at+int64(le.Uint32(fields)) != next || end > length*p.pageSize || start+end > p.size {
 			return nil, false, false
 		}
-		data := p.bytesAt(start+next, end-next)
-		if int64(len(data)) < end-next {
-			return nil, false, false
+		if !isLeaf || len(elements) == 0 {
+			e.key = p.bytesAt(e.offset, e.keySize)
 		}
-		e.key, e.value, e.offset, next = data[:keySize], data[keySize:], start+next, end
-		elements = append(elements, e)
+		elements, next = append(elements, e), end
 	}
-	if len(elements) == 0 || firstKey != nil && !bytes.Equal(elements[0].key, firstKey) {
+	if len(elements) == 0 && !isLeaf || firstKey != nil && (len(elements) == 0 || !bytes.Equal(elements[0].key, firstKey)) {
 		return nil, false, false
 	}
 	for page := int64(id); page*p.pageSize < start+next; page++ {

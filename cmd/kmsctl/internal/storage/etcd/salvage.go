@@ -62,14 +62,14 @@ func (s *Salvage) read(ctx context.Context, f *os.File) error {
 		return err
 	}
 	var changesRoot uint64 // stays 0 for a bucket so small that it has no page of its own
-	s.walk(ctx, element{child: root}, allRevisions, func(e element) {
-		if string(e.key) == changesBucket && len(e.value) >= 8 {
-			changesRoot = binary.LittleEndian.Uint64(e.value)
+	s.walk(ctx, root, func(e element) {
+		entry := s.bytesAt(e.offset, int64(len(changesBucket))+8)
+		if value, named := bytes.CutPrefix(entry, []byte(changesBucket)); named && e.keySize == int64(len(changesBucket)) && len(value) == 8 {
+			changesRoot = binary.LittleEndian.Uint64(value)
 		}
 	})
-	clear(s.sound)
-	lost := s.walk(ctx, element{child: changesRoot}, allRevisions, func(e element) {
-		key, r, ok := parseRow(slices.Concat(e.key, e.value[:min(len(e.value), maxRowHead)]), e.offset)
+	lost := s.walk(ctx, changesRoot, func(e element) {
+		key, r, ok := parseRow(s.bytesAt(e.offset, e.keySize+min(e.valueSize, maxRowHead)), e.offset)
 		if ok {
 			s.add(key, r)
 		}

@@ -141,7 +141,7 @@ func TestBadFiles(t *testing.T) {
 		"cut gzip":           {file(gzipped[:len(gzipped)-4]), "truncated"},
 		"flipped bit":        {file(flipped), "checksum"},
 		"lost revision":      {file(db.Bytes()), "revision 402 is missing"},
-		"shortened leaves":   {leaves(func(page []byte) { page[10]-- }), "is missing"},
+		"shortened leaves":   {leaves(func(page []byte) { page[10]-- }), "page is unreadable"},
 		"misnumbered leaves": {leaves(func(page []byte) { page[0]++ }), "page is unreadable"},
 		"key off the map":    {leaves(func(page []byte) { page[pageHeaderSize+7] = 0x3f }), "damaged"},
 		"cycle": {file(eachPage(member, branchPage, func(id uint64, page []byte) {
