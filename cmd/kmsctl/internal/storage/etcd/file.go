@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"archive/zip"
 	"bufio"
 	"bytes"
 	"compress/gzip"
@@ -8,7 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"path"
+	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 )
@@ -22,25 +27,26 @@ const (
 var (
 	boltMagic = []byte{0xed, 0xda, 0x0c, 0xed}
 	gzipMagic = []byte{0x1f, 0x8b}
+	zipMagic  = []byte("PK\x03\x04")
 )
 
-// File is a snapshot or a member's database, gzipped or not.
+// File is a snapshot or a member's database, which may be gzipped or zipped.
 type File struct {
 	Path string
-	// MaxUnpacked limits a file that is gzipped or piped. Zero is the default.
+	// MaxUnpacked limits a file that is compressed or piped. Zero is the default.
 	MaxUnpacked Size
 }
 
 // AddFlags binds f to --snapshot and --max-unpacked-size.
 func (f *File) AddFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&f.Path, "snapshot", "", "etcd snapshot or copy of a member's db, as a `file`, gzipped or not")
+	flags.StringVar(&f.Path, "snapshot", "", "etcd snapshot or copy of a member's db, as a `file`, which may be gzipped or zipped")
 	f.AddLimitFlag(flags)
 }
 
 // AddLimitFlag binds f to --max-unpacked-size alone.
 func (f *File) AddLimitFlag(flags *pflag.FlagSet) {
 	f.MaxUnpacked = defaultMaxUnpacked
-	flags.Var(&f.MaxUnpacked, "max-unpacked-size", "most room in TMPDIR for a gzipped or piped snapshot")
+	flags.Var(&f.MaxUnpacked, "max-unpacked-size", "most room in TMPDIR for a compressed or piped snapshot")
 }
 
 // damagePolicy says what becomes of a file that is damaged.
@@ -51,7 +57,7 @@ const (
 	keepDamaged
 )
 
-// open returns the database as a file that can be mapped. One that is gzipped
+// open returns the database as a file that can be mapped. One that is compressed
 // or piped goes through a temporary file.
 func (f File) open(ctx context.Context, damage damagePolicy) (db *os.File, err error) {
 	file, err := os.Open(f.Path)
@@ -72,24 +78,54 @@ func (f File) open(ctx context.Context, damage damagePolicy) (db *os.File, err e
 	}
 	r := bufio.NewReaderSize(file, headSize)
 	head, _ := r.Peek(headSize) // a short head fails identify
-	gzipped := bytes.HasPrefix(head, gzipMagic)
-	if gzipped {
-		z, err := gzip.NewReader(r)
-		if err != nil {
-			return nil, damaged("gzip: %v", err)
-		}
-		r = bufio.NewReaderSize(z, headSize)
+	content, err := decompress(file, info, r, head)
+	if err != nil {
+		return nil, err
+	}
+	if content != nil {
+		r = bufio.NewReaderSize(content, headSize)
 		if head, err = r.Peek(headSize); err != nil && !errors.Is(err, io.EOF) && damage == refuseDamaged {
-			return nil, damaged("gzip: %v", err)
+			return nil, damaged("%v", err)
 		}
 	}
 	if err := identify(head); err != nil && (damage == refuseDamaged || !errors.Is(err, errNotEtcd)) {
 		return nil, err
 	}
-	if !gzipped && info.Mode().IsRegular() {
+	if content == nil && info.Mode().IsRegular() {
 		return file, nil
 	}
 	return f.unpack(ctx, r, head, damage)
+}
+
+// decompress returns the content of a file that starts with head, and is also read by r. It is nil for a file that is not compressed.
+func decompress(file *os.File, info fs.FileInfo, r io.Reader, head []byte) (io.Reader, error) {
+	switch {
+	case bytes.HasPrefix(head, gzipMagic):
+		content, err := gzip.NewReader(r)
+		if err != nil {
+			return nil, damaged("%v", err)
+		}
+		return content, nil
+	case !bytes.HasPrefix(head, zipMagic):
+		return nil, nil
+	case !info.Mode().IsRegular():
+		return nil, errors.New("is a zip archive, whose index is at its end, so it cannot be piped; name the file, or pipe it through funzip")
+	}
+	archive, err := zip.NewReader(file, info.Size())
+	if err != nil {
+		return nil, fmt.Errorf("is a zip archive that is truncated or damaged (%w); copy it again, or give what funzip gets out of it to 'kmsctl recover --salvage'", err)
+	}
+	// An archive that a desktop made also has folders, and hidden files about the others.
+	files := slices.DeleteFunc(archive.File, func(f *zip.File) bool { return f.FileInfo().IsDir() || strings.HasPrefix(path.Base(f.Name), ".") })
+	if len(files) != 1 {
+		return nil, fmt.Errorf("is a zip archive of %d files; extract the snapshot from it first", len(files))
+	}
+	const encrypted = 1
+	content, err := files[0].Open()
+	if err != nil || files[0].Flags&encrypted != 0 {
+		return nil, errors.New("is a zip archive with a password, or a method other than deflate; extract the snapshot from it first")
+	}
+	return content, nil
 }
 
 var errNotEtcd = errors.New("is not an etcd snapshot or database; take one with 'etcdctl snapshot save'")
@@ -104,10 +140,10 @@ func identify(head []byte) error {
 		return errors.New("is empty; take a snapshot with 'etcdctl snapshot save'")
 	case at(magicOffset, string(boltMagic)):
 		return nil
-	case at(0, "PK\x03\x04"), at(257, "ustar"):
+	case at(0, string(zipMagic)), at(257, "ustar"):
 		return errors.New("is an archive; extract the snapshot from it first")
 	case at(0, "\x28\xb5\x2f\xfd"), at(0, "\xfd7zXZ"), at(0, "BZh"), at(0, string(gzipMagic)):
-		return errors.New("is compressed in another way than with one pass of gzip; decompress it first")
+		return errors.New("is compressed in another way than with one pass of gzip or zip; decompress it first")
 	}
 	if _, found := readHeader(head); found {
 		return nil // only the first of its two headers is damaged

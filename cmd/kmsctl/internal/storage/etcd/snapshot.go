@@ -25,7 +25,7 @@ type revision [17]byte
 
 func (r revision) main() int64 { return int64(binary.BigEndian.Uint64(r[:])) }
 
-// Snapshot is an etcdctl snapshot or a member's database, gzipped or not.
+// Snapshot is an etcdctl snapshot or a member's database.
 type Snapshot struct {
 	// Checksummed is true of a snapshot, whose checksum has been verified, and
 	// false of a member's database.
