@@ -24,6 +24,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/rekey"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/repair"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/rollout"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/snapshot"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/status"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/version"
@@ -68,7 +69,7 @@ func root() *cobra.Command {
 	})
 	cmd.AddCommand(
 		check.Command(), demo.Command(), doctor.Command(), generate.Command(), inspect.Command(), kek.Command(), keygen.Command(),
-		migrate.Command(), recover.Command(), rekey.Command(), repair.Command(), rollout.Command(), status.Command(),
+		migrate.Command(), recover.Command(), rekey.Command(), repair.Command(), rollout.Command(), snapshot.Command(), status.Command(),
 		inpod.Command(),
 	)
 	return cmd

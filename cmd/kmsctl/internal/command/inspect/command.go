@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/pod"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/census"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
@@ -23,6 +24,7 @@ import (
 
 type options struct {
 	where   locate.Flags
+	through pod.OneNode
 	output  terminal.Format
 	offline bool
 	kms     opener.KMSOptions
@@ -40,7 +42,8 @@ func Command() *cobra.Command {
 		Short: "Show which key protects which objects in etcd",
 		Long: `Count the live objects in etcd by resource, provider, key id, format and
 recovery copy. It only reads, and never prints a value. On a control-plane node
-it finds etcd by itself.
+it finds etcd by itself. With --node-image it runs on such a node, with that
+node's files and AWS credentials.
 
 The --require flags exit 0 only on proof. Whatever is unknown fails them with exit
 status 1, and so does a file with no checksum or an etcd whose members differ.
@@ -53,6 +56,7 @@ each proof. --previous-encryption-context passes only for --require-unused and
 --require-format.`,
 		Example: `  sudo kmsctl inspect --require-encrypted secrets --require-key "$KEY_ARN"
   sudo kmsctl inspect --require-unused "$OLD_KEY_ARN"
+  kmsctl inspect --context prod --node-image "$KMSCTL_IMAGE" --require-key "$KEY_ARN"
   kmsctl inspect --snapshot backup.db.gz --require-format direct
   kmsctl inspect --etcd-endpoints https://10.0.0.5:2379 --etcd-cacert ca.crt \
     --etcd-cert client.crt --etcd-key client.key`,
@@ -61,6 +65,12 @@ each proof. --previous-encryption-context passes only for --require-unused and
 			claims, err := o.claims(cmd.Flags())
 			if err != nil {
 				return err
+			}
+			if err := o.through.Check(); err != nil {
+				return err
+			}
+			if o.through.Image != "" {
+				return o.runOnNode(cmd)
 			}
 			r, err := o.run(cmd.Context(), claims, cmd.ErrOrStderr())
 			if err != nil {
@@ -78,6 +88,7 @@ each proof. --previous-encryption-context passes only for --require-unused and
 	flags.BoolVar(&o.offline, "offline", false, "never ask KMS; what would need it is unknown, and fails a proof")
 	o.kms.AddFlags(flags)
 	o.output.AddFlag(cmd)
+	o.through.AddFlags(cmd)
 	o.where.AddSnapshot(cmd)
 	o.where.Add(cmd)
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("require-format", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp)))
@@ -118,6 +129,13 @@ func parseKeys(flag string, values []string) ([]keyname.Name, error) {
 		keys = append(keys, key)
 	}
 	return keys, nil
+}
+
+func (o *options) runOnNode(cmd *cobra.Command) error {
+	if o.where.Snapshot.Path != "" {
+		return errors.New("give one of --snapshot FILE and --node-image IMAGE")
+	}
+	return o.through.Run(cmd.Context(), append([]string{"inspect"}, o.through.Arguments()...), cmd.OutOrStdout(), cmd.ErrOrStderr())
 }
 
 func (o *options) run(ctx context.Context, claims claims, stderr io.Writer) (*report, error) {

@@ -3,17 +3,13 @@ package node
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"os"
 	"path"
-	"syscall"
-
-	"github.com/dustin/go-humanize"
+	"path/filepath"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/backup"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/census"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 )
 
 // Backup implements Evidence. It saves the main etcd, and under files/ the
@@ -38,28 +34,14 @@ func (h Host) Backup(ctx context.Context, r Request) (string, error) {
 		return "", err
 	}
 	defer store.Close()
-	size, err := store.Servers[0].Size(ctx)
-	if err != nil {
-		return "", err
+	earlier, _ := filepath.Glob(h.Tree.Real(path.Join(folder, "etcd.db*"))) // the pattern is sound
+	for _, file := range earlier {
+		if err := os.Remove(file); err != nil {
+			return "", err
+		}
 	}
-	// The disk may be etcd's own.
-	var disk syscall.Statfs_t
-	if err := syscall.Statfs(h.Tree.Real(folder), &disk); err != nil {
-		return "", err
-	}
-	if free, need := disk.Bavail*uint64(disk.Bsize), 3*uint64(size); free < need {
-		return "", fmt.Errorf("%s has %s free, and a backup wants %s", stateDir, humanize.IBytes(free), humanize.IBytes(need))
-	}
-	file := path.Join(folder, "etcd.db")
-	if err := h.replace(plan.File{Path: file, Mode: "0600"}, func(w io.Writer) error { return store.Servers[0].Save(ctx, w) }); err != nil {
-		return "", err
-	}
-	snapshot, err := etcd.OpenSnapshot(ctx, h.Tree.Real(file))
-	if err != nil {
-		return "", err
-	}
-	defer snapshot.Close()
-	return folder, snapshot.Vouch(ctx)
+	_, err = backup.SaveEtcd(ctx, store, h.Tree.Real(path.Join(folder, "etcd.db")))
+	return folder, err
 }
 
 // configuration returns the paths of today's files. A plan for an installer lists none.

@@ -93,6 +93,16 @@ func (s *Snapshot) readMark(size int64) error {
 	return err
 }
 
+// Verify reads the whole file at path, which must be a snapshot with its checksum.
+func Verify(ctx context.Context, path string) error {
+	s, err := OpenSnapshot(ctx, path)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	return s.Vouch(ctx)
+}
+
 // Vouch returns nil if Scan reads all that the cluster had stored, and otherwise
 // says why it may not. One flipped bit in a key can hide an object, and only a checksum shows that.
 func (s *Snapshot) Vouch(context.Context) error {

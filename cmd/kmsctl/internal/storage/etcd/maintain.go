@@ -1,40 +1,79 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"syscall"
+	"time"
 
+	"github.com/dustin/go-humanize"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc/status"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
 func (s *Server) maintenance() etcdserverpb.MaintenanceClient {
 	return etcdserverpb.NewMaintenanceClient(s.client.ActiveConnection())
 }
 
-// Size returns the size of the database, which is that of a snapshot.
-func (s *Server) Size(ctx context.Context) (int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+// roomFactor leaves a disk that may be etcd's own twice the database's size.
+const roomFactor = 3
+
+// Save fills an empty file with a snapshot, as etcdctl does, and reads it back.
+func (s *Server) Save(ctx context.Context, file *os.File) error {
+	asking, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	status, err := s.maintenance().Status(ctx, &etcdserverpb.StatusRequest{})
+	state, err := s.maintenance().Status(asking, &etcdserverpb.StatusRequest{})
 	if err != nil {
-		return 0, s.explain(err)
+		return s.explainSnapshot(err)
 	}
-	return status.DbSize, nil
+	var disk syscall.Statfs_t
+	if err := syscall.Fstatfs(int(file.Fd()), &disk); err != nil {
+		return err
+	}
+	if free, need := disk.Bavail*uint64(disk.Bsize), roomFactor*uint64(state.DbSize); free < need {
+		return fmt.Errorf("the disk has %s free, and a snapshot wants %s, %d times its size, since etcd may share that disk",
+			humanize.IBytes(free), humanize.IBytes(need), roomFactor)
+	}
+	if err := s.download(ctx, file, state.DbSize); err != nil {
+		return err
+	}
+	return Verify(ctx, file.Name())
 }
 
-// Save writes a snapshot, as etcdctl does.
-func (s *Server) Save(ctx context.Context, w io.Writer) error {
-	snapshot, err := s.client.Snapshot(ctx) // SnapshotWithVersion adds only what etcd before 3.6 lacks
-	if err != nil {
-		return s.explain(err)
+func (s *Server) download(ctx context.Context, w io.Writer, size int64) error {
+	task := terminal.Begin(ctx, "saving etcd", int(size))
+	defer task.End()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	idle := time.AfterFunc(requestTimeout, func() { cancel(fmt.Errorf("etcd at %s has stopped sending its snapshot", s)) })
+	defer idle.Stop()
+	stream, err := s.maintenance().Snapshot(ctx, &etcdserverpb.SnapshotRequest{})
+	for err == nil {
+		var chunk *etcdserverpb.SnapshotResponse
+		if chunk, err = stream.Recv(); err == nil {
+			if _, err := w.Write(chunk.Blob); err != nil {
+				return err
+			}
+			task.Add(len(chunk.Blob))
+			idle.Reset(requestTimeout)
+		}
 	}
-	defer snapshot.Close()
-	_, err = io.Copy(w, snapshot)
-	return err
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return cmp.Or(context.Cause(ctx), s.explainSnapshot(err))
+}
+
+func (s *Server) explainSnapshot(err error) error {
+	return fmt.Errorf("save etcd at %s: %s; where etcd has users, a snapshot takes the role root", s, status.Convert(err).Message())
 }
 
 // ClearHistory discards all old revisions, and then the free pages that held

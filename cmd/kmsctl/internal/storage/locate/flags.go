@@ -91,23 +91,24 @@ func (f *Flags) check() error {
 
 func (f *Flags) hasCertificates() bool { return f.Etcd.CAFile+f.Etcd.CertFile+f.Etcd.KeyFile != "" }
 
-func (f *Flags) tree() nodefs.Tree { return nodefs.Tree(cmp.Or(f.Root, "/")) }
+// Tree returns the node's file system.
+func (f *Flags) Tree() nodefs.Tree { return nodefs.Tree(cmp.Or(f.Root, "/")) }
 
 // ErrNoAPIServer says that the flags leave something out, and that no
 // kube-apiserver was found on this machine to supply it.
 var ErrNoAPIServer = errors.New("found no kube-apiserver")
 
 func (f *Flags) apiServer() (*deployment.APIServer, error) {
-	manifests := f.tree().ManifestsDir(f.Manifests)
+	manifests := f.Tree().ManifestsDir(f.Manifests)
 	var unread []error
 	if f.Node == nil {
-		loaded := f.tree().Load(manifests, deployment.Options{}, new(finding.Report))
+		loaded := f.Tree().Load(manifests, deployment.Options{}, new(finding.Report))
 		f.Node, unread = nodefs.Merge(loaded.Nodes), loaded.Unread
 	}
 	if f.Node.APIServer != nil {
 		return f.Node.APIServer, nil
 	}
-	err := fmt.Errorf("%w in %s or among the systemd units", ErrNoAPIServer, f.tree().Name(manifests))
+	err := fmt.Errorf("%w in %s or among the systemd units", ErrNoAPIServer, f.Tree().Name(manifests))
 	if len(unread) > 0 {
 		err = fmt.Errorf("%w (%w)", err, unread[0])
 	}
@@ -120,5 +121,5 @@ func (f *Flags) hostFile(server *deployment.APIServer, flag deployment.Word, ins
 	if !mounted {
 		return "", fmt.Errorf("%s: this flag of kube-apiserver names no file of the host; give %s", flag.Pos, instead)
 	}
-	return f.tree().Real(file), nil
+	return f.Tree().Real(file), nil
 }

@@ -41,10 +41,11 @@ func (f *Flags) Open(ctx context.Context) (*Store, error) {
 		s.FoundIn = server.Pos.File
 	}
 	if server != nil {
-		if err := f.addOverrides(ctx, s, server, options); err != nil {
-			s.Close()
-			return nil, err
-		}
+		f.addOverrides(ctx, s, server, options)
+	}
+	if s.Missed != nil && !given {
+		s.Close()
+		return nil, s.Missed
 	}
 	return s, nil
 }
@@ -67,11 +68,11 @@ func (f *Flags) completeFrom(server *deployment.APIServer) (options etcd.ServerO
 
 // addOverrides adds the etcds of kube-apiserver's --etcd-servers-overrides, unless
 // s is of another cluster than this node's, as a hosted control plane's may be.
-func (f *Flags) addOverrides(ctx context.Context, s *Store, server *deployment.APIServer, options etcd.ServerOptions) error {
+func (f *Flags) addOverrides(ctx context.Context, s *Store, server *deployment.APIServer, options etcd.ServerOptions) {
 	clusters, err := etcdClusters(server)
 	if err != nil || len(clusters) == 1 {
 		s.knowsOverrides = s.FoundIn != ""
-		return nil // the flags have said where etcd is, and NotCovered says the rest
+		return // the flags have said where etcd is, and NotCovered says the rest
 	}
 	dial := func(endpoints []string) (*etcd.Server, error) {
 		if options.CAFile+options.CertFile != "" || !isTLS(endpoints) { // the files may be pipes, and are read once
@@ -85,20 +86,20 @@ func (f *Flags) addOverrides(ctx context.Context, s *Store, server *deployment.A
 	}
 	isGiven := func(endpoint string) bool { return slices.Contains(usertext.TidyList(options.Endpoints), endpoint) }
 	if !slices.ContainsFunc(clusters[0].endpoints, isGiven) && !isAlsoAt(ctx, s.Servers[0], clusters[0].endpoints, dial) {
-		return nil
+		return
 	}
 	if prefix, err := (&Flags{}).prefixOf(server); s.FoundIn == "" && err == nil && stored.NewPrefix(cmp.Or(prefix, stored.DefaultPrefix)) != s.Prefix {
-		return nil
+		return
 	}
 	for _, override := range clusters[1:] {
 		other, err := dial(override.endpoints)
 		if err != nil {
-			return fmt.Errorf("kube-apiserver keeps %s in another etcd, by its --etcd-servers-overrides: %w", override.resource, err)
+			s.Missed = fmt.Errorf("kube-apiserver keeps %s in another etcd, by its --etcd-servers-overrides: %w", override.resource, err)
+			continue
 		}
 		s.Servers, s.Overridden = append(s.Servers, other), append(s.Overridden, override.resource)
 	}
 	s.knowsOverrides = true
-	return nil
 }
 
 // isAlsoAt reports whether an etcd is shown to be the one at other endpoints.

@@ -38,7 +38,7 @@ func (f *Flags) Opener(connect func(path string) (opener.Plugin, error)) (*opene
 				return nil, fmt.Errorf("kube-apiserver mounts no folder of the host that holds %s; mount the socket's folder", path)
 			}
 		}
-		return connect(f.tree().Real(path))
+		return connect(f.Tree().Real(path))
 	})
 }
 

@@ -32,6 +32,8 @@ type Store struct {
 	Files   []*etcd.Snapshot
 	// Overridden names a resource that each of Servers[1:] holds.
 	Overridden []string
+	// Missed says that the flags gave the main etcd, and that an override's could not be reached. It fails Vouch.
+	Missed error
 	// FoundIn is the manifest or unit that named the servers, if no flag did.
 	FoundIn string
 	// Members are those that Vouch has compared, and Unread those of them that it could not.
@@ -160,6 +162,9 @@ func (s *Store) Vouch(ctx context.Context) error {
 			return err
 		}
 	}
+	if s.Missed != nil {
+		return s.Missed
+	}
 	s.Members, s.Unread = nil, nil
 	for _, server := range s.Servers {
 		members, err := server.Compare(ctx, s.scanned())
@@ -175,7 +180,7 @@ func (s *Store) Vouch(ctx context.Context) error {
 // NotCovered says what nothing that was read from s can speak for.
 func (s *Store) NotCovered() []string {
 	var limits []string
-	if !s.knowsOverrides {
+	if !s.knowsOverrides || s.Missed != nil {
 		limits = append(limits, "any other etcd cluster, such as one of kube-apiserver's --etcd-servers-overrides")
 	}
 	if s.Kind != Running {
