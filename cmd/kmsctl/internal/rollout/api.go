@@ -6,11 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
+
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 )
@@ -21,6 +27,8 @@ type API interface {
 	Connect(ctx context.Context) error
 	// Lock fails if another rollout runs. The context ends if the lock is lost.
 	Lock(ctx context.Context) (Lock, context.Context, error)
+	// Lease returns the lock's latest renewal, by which the cluster's etcd can be known.
+	Lease(ctx context.Context) (*locate.Witness, error)
 	CheckAccess(ctx context.Context, stage plan.Stage) error
 	ControlPlane(ctx context.Context) ([]string, error)
 	Plugins(ctx context.Context) ([]cluster.Plugin, error)
@@ -28,17 +36,21 @@ type API interface {
 	Servers(ctx context.Context) ([]Server, error)
 	// Writers is Servers, with what each writes a stage's affected resources with.
 	Writers(ctx context.Context, stage plan.Stage, mayWrite bool) ([]Server, error)
-	// ReadThrough has one server read every object of the affected rules.
+	// ReadThrough has one server read every object under a stage's rules.
 	ReadThrough(ctx context.Context, server Server, stage plan.Stage) error
 	AwaitWriters(ctx context.Context, stage plan.Stage, keyID string) error
 	// Rewrite begins as AwaitWriters does.
 	Rewrite(ctx context.Context, stage plan.Stage, keyID string) (rewritten int, err error)
+	// Record returns nil if no change is unfinished, and SaveRecord removes it given nil.
+	Record(ctx context.Context) (*Record, error)
+	SaveRecord(ctx context.Context, record *Record) error
 	EditKubeadm(ctx context.Context, edit func(current string) (string, error)) (found bool, err error)
 }
 
 // Lock keeps other rollouts out.
 type Lock interface {
-	Holder() string
+	// Describe says what the run is doing, for kmsctl status.
+	Describe(progress string)
 	// Renew succeeds only if the lock is still held.
 	Renew(ctx context.Context) error
 	Release()
@@ -50,6 +62,8 @@ type Server struct {
 	// Started is its process_start_time_seconds.
 	Started  float64
 	Reloaded time.Time
+	// ConfigHash is that of the EncryptionConfiguration which it has loaded, from Kubernetes 1.34.
+	ConfigHash string
 	// Unready says why it is not ready, or is empty.
 	Unready     string
 	KeyIDHashes map[string]string // by the name of each KMS v2 provider
@@ -63,10 +77,14 @@ type Cluster struct {
 
 	*cluster.Cluster
 	resources []cluster.Resource // all that it has
+	release   releases.Version   // the plan's
 }
 
 // Connect implements API.
 func (c *Cluster) Connect(ctx context.Context) error {
+	if c.Cluster != nil {
+		return nil
+	}
 	connected, err := cluster.Connect(ctx, c.Options)
 	if err != nil {
 		return err
@@ -77,23 +95,33 @@ func (c *Cluster) Connect(ctx context.Context) error {
 	return err
 }
 
-type lease struct{ *cluster.Lock }
-
-func (l lease) Holder() string { return l.Lock.Holder }
-
 // Lock implements API.
 func (c *Cluster) Lock(ctx context.Context) (Lock, context.Context, error) {
-	lock, held, err := c.Cluster.Lock(ctx, node.LockName)
-	return lease{lock}, held, err
+	return c.Cluster.Lock(ctx, cluster.RolloutLock)
 }
 
-// affected returns the resources of a stage's affected rules, or only those of one.
-func (c *Cluster) affected(stage plan.Stage, only ...int) []cluster.Resource {
+// Lease implements API.
+func (c *Cluster) Lease(ctx context.Context) (*locate.Witness, error) {
+	var lease coordinationv1.Lease
+	if err := c.Get(ctx, "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/"+cluster.RolloutLock, &lease); err != nil {
+		return nil, fmt.Errorf("read the Lease kube-system/%s: %w", cluster.RolloutLock, err)
+	}
+	revision, err := strconv.ParseInt(lease.ResourceVersion, 10, 64)
+	return &locate.Witness{Resource: "leases", Namespace: lease.Namespace, Name: lease.Name, UID: string(lease.UID), Revision: revision}, err
+}
+
+// under returns the resources that some rules of a stage write.
+func (c *Cluster) under(stage plan.Stage, counts func(rule int) bool) []cluster.Resource {
 	return slices.DeleteFunc(slices.Clone(c.resources), func(res cluster.Resource) bool {
-		i := node.RuleFor(stage.Rules, res.String())
+		i := node.RuleFor(stage.Rules, encconfig.ParseResource(res.String()), c.release)
 		// These are the core group's events under another name.
-		return i < 0 || !stage.Rules[i].Affected || len(only) > 0 && only[0] != i || res.String() == "events.events.k8s.io"
+		return i < 0 || !counts(i) || res.String() == "events.events.k8s.io"
 	})
+}
+
+// affected returns the resources of a stage's affected rules.
+func (c *Cluster) affected(stage plan.Stage) []cluster.Resource {
+	return c.under(stage, func(rule int) bool { return stage.Rules[rule].Affected })
 }
 
 // CheckAccess implements API.
@@ -108,10 +136,8 @@ func (c *Cluster) Servers(ctx context.Context) ([]Server, error) {
 
 // Writers implements API.
 func (c *Cluster) Writers(ctx context.Context, stage plan.Stage, mayWrite bool) ([]Server, error) {
-	if c.Cluster == nil {
-		if err := c.Connect(ctx); err != nil {
-			return nil, err
-		}
+	if err := c.Connect(ctx); err != nil {
+		return nil, err
 	}
 	survey := c.Survey(ctx, c.affected(stage), mayWrite)
 	var servers []Server
@@ -120,7 +146,7 @@ func (c *Cluster) Writers(ctx context.Context, stage plan.Stage, mayWrite bool) 
 		if slices.ContainsFunc(servers, func(other Server) bool { return other.Address == address }) {
 			address += fmt.Sprintf(" (number %d behind it)", i+1)
 		}
-		servers = append(servers, Server{address, s.Started(), s.Reloaded(), s.Unready(), s.KeyIDHashes, s.Writers})
+		servers = append(servers, Server{address, s.Started(), s.Reloaded(), s.ConfigHash, s.Unready(), s.KeyIDHashes, s.Writers})
 	}
 	if gap := survey.Unread(); gap != "" {
 		return servers, errors.New(gap)
@@ -130,7 +156,7 @@ func (c *Cluster) Writers(ctx context.Context, stage plan.Stage, mayWrite bool) 
 
 // ReadThrough implements API.
 func (c *Cluster) ReadThrough(ctx context.Context, server Server, stage plan.Stage) error {
-	return c.Cluster.ReadThrough(ctx, server.Started, c.affected(stage))
+	return c.Cluster.ReadThrough(ctx, server.Started, c.under(stage, func(int) bool { return true }))
 }
 
 // wanted returns what the servers must write a rule's resources with.
@@ -158,7 +184,7 @@ func wanted(stage plan.Stage, rule plan.Rule, keyID string) cluster.Want {
 // eachRule calls do for each affected rule that has resources in this cluster.
 func (c *Cluster) eachRule(stage plan.Stage, keyID string, do func([]cluster.Resource, cluster.Want) error) error {
 	for i, rule := range stage.Rules {
-		if resources := c.affected(stage, i); len(resources) > 0 {
+		if resources := c.under(stage, func(other int) bool { return other == i }); rule.Affected && len(resources) > 0 {
 			if err := do(resources, wanted(stage, rule, keyID)); err != nil {
 				return err
 			}

@@ -6,32 +6,54 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"mvdan.cc/sh/v3/shell"
+	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
 )
 
 const (
 	placeholder = "{node}"
-	// shortCall bounds a request that reads no etcd, and longCall one that does.
-	shortCall = 3 * time.Minute
-	longCall  = 2 * time.Hour
+	// maxRequest and pieceSize keep a script well within the 64 KB of an SSM command.
+	maxRequest = 40_000
+	pieceSize  = 28_000
+	// A command that has printed nothing may be asking for a password, or be one
+	// that prints only at its end, as SSM does. It has between these.
+	minQuiet, maxQuiet = 30 * time.Second, 3 * time.Minute
+	// maxSilence is for a command that has begun to pass the node's heartbeat on.
+	maxSilence = 6 * node.Heartbeat
+
+	// All but the program's name travels as base64, so nothing in a request is a
+	// command. sudo leaves these folders out of PATH on some systems.
+	script = "PATH=$PATH:/usr/local/bin:/opt/bin\n%s rollout --" + node.Flag + " <<'END_OF_REQUEST'\n%sEND_OF_REQUEST\necho \"kmsctl-status $?\"\n"
 )
 
-// Exec reaches nodes through a command that runs a script from its standard input.
+// statusLine shows that the script ran to its end.
+var statusLine = regexp.MustCompile(`kmsctl-status (\d+)`)
+
+// Exec is the Transport of a command that runs a script from its standard input.
 type Exec struct {
-	words  []string
-	kmsctl string
+	words   []string
+	program string
+	quiet   time.Duration
+
+	// firstLogin is held until a node first answers, so that no two prompts overprint.
+	firstLogin sync.Mutex
+	loggedIn   sync.Map
 }
 
 // NewExec splits a command into words as a shell would. No shell runs it, so a
-// node's name stays within its word. kmsctl is that program's name on the nodes.
-func NewExec(command, kmsctl string) (*Exec, error) {
+// node's name stays within its word. kmsctl is that program's name on the nodes,
+// and wait is how long a node may take.
+func NewExec(command, kmsctl string, wait time.Duration) (*Exec, error) {
 	words, err := shell.Fields(command, nil)
 	switch {
 	case err != nil:
@@ -39,7 +61,11 @@ func NewExec(command, kmsctl string) (*Exec, error) {
 	case len(words) == 0:
 		return nil, errors.New("--exec is empty; give a command such as 'ssh {node} sudo sh -s'")
 	}
-	return &Exec{words, kmsctl}, nil
+	program, err := syntax.Quote(kmsctl, syntax.LangPOSIX)
+	if err != nil {
+		return nil, fmt.Errorf("--node-kmsctl: %w", err)
+	}
+	return &Exec{words: words, program: program, quiet: min(max(wait, minQuiet), maxQuiet)}, nil
 }
 
 // NamesNode reports whether the command differs from node to node.
@@ -47,35 +73,112 @@ func (e *Exec) NamesNode() bool {
 	return slices.ContainsFunc(e.words, func(word string) bool { return strings.Contains(word, placeholder) })
 }
 
-// Call is for Rollout.Call.
+// Call implements Transport. A plan that is too large for one script goes ahead in pieces, once.
 func (e *Exec) Call(ctx context.Context, name string, r node.Request) (node.Answer, error) {
 	if strings.HasPrefix(name, "-") {
 		return node.Answer{}, hopeless{errors.New("a node's name may not start with a dash, which would make it a flag")}
 	}
-	script, err := node.Script(e.kmsctl, r)
+	r.Hold = e.quiet * 2 / 3
+	packed, err := node.Pack(r)
 	if err != nil {
 		return node.Answer{}, err
 	}
-	limit := shortCall
-	if slices.Contains([]node.Action{node.Read, node.Prove, node.Backup, node.ClearHistory}, r.Action) {
-		limit = longCall
+	if len(packed) <= maxRequest {
+		return e.send(ctx, name, r)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("--exec did not end within %s", limit))
-	defer cancel()
+	var pieces []node.Request
+	if r.KeptPlan, pieces, err = node.Split(r.Plan, pieceSize); err != nil {
+		return node.Answer{}, err
+	}
+	r.Plan = nil
+	answer, err := e.send(ctx, name, r)
+	if err != nil || !answer.LacksPlan {
+		return answer, err
+	}
+	for _, piece := range pieces {
+		if answer, err := e.send(ctx, name, piece); err != nil || answer.Error != "" {
+			return answer, err
+		}
+	}
+	if answer, err = e.send(ctx, name, r); answer.LacksPlan {
+		err = errors.New("the plan did not arrive whole; see that /run has room, and that --exec always reaches the same machine")
+	}
+	return answer, err
+}
+
+// send runs the command once.
+func (e *Exec) send(ctx context.Context, name string, r node.Request) (node.Answer, error) {
+	packed, err := node.Pack(r)
+	if err != nil {
+		return node.Answer{}, err
+	}
+	loggedIn := func() {}
+	if _, known := e.loggedIn.Load(name); !known {
+		e.firstLogin.Lock()
+		loggedIn = sync.OnceFunc(e.firstLogin.Unlock)
+		defer loggedIn()
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watchdog := time.AfterFunc(e.quiet, func() { cancel(errSilent) })
+	defer watchdog.Stop()
+
 	var words []string
 	for _, word := range e.words {
 		words = append(words, strings.ReplaceAll(word, placeholder, name))
 	}
 	var stdout, stderr bytes.Buffer
+	output, sink := io.Pipe()
 	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
 	// ssh may leave a master process that keeps the pipes.
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = strings.NewReader(script), &stdout, &stderr, time.Second
-	failure := cmd.Run()
-	answer, err := node.ParseAnswer(stdout.String())
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = strings.NewReader(fmt.Sprintf(script, e.program, packed)), io.MultiWriter(&stdout, sink), &stderr, time.Second
+	if err := cmd.Start(); err != nil {
+		return node.Answer{}, hopeless{fmt.Errorf("--exec: %w", err)}
+	}
+	ended := make(chan error, 1)
+	go func() {
+		ended <- cmd.Wait()
+		sink.Close()
+	}()
+	heard := false
+	answer, err := node.ReadAnswer(output, func(line string) {
+		heard = true
+		e.loggedIn.Store(name, true)
+		loggedIn()
+		watchdog.Reset(maxSilence)
+		if r.Progress != nil {
+			r.Progress(line)
+		}
+	})
+	_, _ = io.Copy(io.Discard, output) // a pipe that is closed without an error gives none
+	failure := <-ended
 	if err == nil {
 		return answer, nil
 	}
-	said := strings.Join(strings.Fields(cmp.Or(stderr.String(), stdout.String())), " ")
-	return answer, fmt.Errorf("%w (%w: %q); --exec must run its standard input as a script, as root, and print its output, "+
-		"and the node needs this release of kmsctl", err, cmp.Or(context.Cause(ctx), failure, errors.New("exit status 0")), said[max(0, len(said)-400):])
+	return answer, explain(heard, cmp.Or(context.Cause(ctx), failure), stdout.String(), stderr.String())
+}
+
+var errSilent = errors.New("it fell silent, as when packets are dropped")
+
+// explain says why a command gave no answer. heard says that kmsctl had begun to.
+func explain(heard bool, failure error, stdout, stderr string) error {
+	if !heard {
+		stderr = cmp.Or(stderr, statusLine.ReplaceAllString(stdout, ""))
+	}
+	said := strings.Join(strings.Fields(stderr), " ")
+	said = cmp.Or(said[max(0, len(said)-400):], fmt.Sprint(cmp.Or(failure, errors.New("it printed nothing"))))
+	status := statusLine.FindStringSubmatch(stdout)
+	switch {
+	case errors.Is(failure, errSilent):
+		return fmt.Errorf("%w through --exec: %w", ErrUnreachable, errSilent)
+	case status == nil && heard:
+		return fmt.Errorf("%w: --exec ended before the answer: %s", ErrUnreachable, said)
+	case status == nil:
+		return fmt.Errorf("%w: --exec did not run the script (%s); it must reach the node and run its standard input as root, with no password for sudo", ErrUnreachable, said)
+	case heard:
+		return fmt.Errorf("kmsctl's answer did not arrive whole (%s); --exec must print all of the script's output", said)
+	case status[1] == "126" || status[1] == "127":
+		return fmt.Errorf("kmsctl cannot be run there (%s); install it, name it with --node-kmsctl, or use --node-image", said)
+	}
+	return fmt.Errorf("its kmsctl did not take the request (%s); the node needs this release of kmsctl", said)
 }

@@ -10,108 +10,101 @@ import (
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
 // prepare finds out all that it can before anything changes, asks, and takes the backup.
 func (r *Rollout) prepare(ctx context.Context, at int, begun bool) error {
 	if at > 0 || begun {
-		r.Note(fmt.Sprintf("every node has finished stage %d of %d", at, r.last()))
+		r.notef("", "every node has finished stage %d of %d", at, r.last())
 	}
 	if err := r.API.CheckAccess(ctx, r.Plan.Stages[r.last()]); err != nil {
 		return err
 	}
-	if err := r.checkAhead(ctx, at); err != nil || r.DryRun {
+	if err := r.checkAhead(ctx, at, begun); err != nil || r.DryRun {
 		return err
 	}
 	fresh := at == 0 && !begun && r.last() > 0
-	if fresh && r.Call == nil && !r.HaveBackup && !r.Offer("Have you saved an etcd snapshot, and today's configuration with it?") {
-		return errors.New("save an etcd snapshot with today's configuration, and give --have-backup; with --exec, rollout takes one itself")
+	if fresh && r.Transport == nil && !r.HaveBackup && !r.Offer("Have you saved an etcd snapshot, and today's configuration with it?") {
+		return errors.New("save an etcd snapshot with today's configuration, and give --have-backup; with --exec or --node-image, rollout takes one itself")
 	}
-	if r.last() > 0 && !r.report.Began {
+	if (r.last() > 0 || r.Restart) && !r.report.Began {
 		if err := r.Confirm("Carry this out?"); err != nil {
 			return err
 		}
 	}
 	r.report.Began = true
-	if !fresh || r.Call == nil || r.HaveBackup {
+	if !fresh || r.Transport == nil || r.HaveBackup {
 		return nil
 	}
+	return r.backUp(ctx)
+}
+
+// checkAhead rehearses each stage to come on every node, and has one read etcd.
+func (r *Rollout) checkAhead(ctx context.Context, at int, begun bool) error {
 	names, err := r.names(ctx)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
+	case at == r.last() && r.Restart:
+		return r.proveEverywhere(ctx, names)
+	case at == r.last():
+		return nil
+	case len(names) == 0:
+		r.Warn("without --exec or --node-image, the keys are tried and the proofs made with this machine's AWS credentials, " +
+			"and nothing checks that the nodes can use the keys; run 'kmsctl doctor --key' on each")
+		names = []string{""}
 	}
-	answer, err := r.ask(ctx, names[0], r.request(node.Backup, 0))
+	r.notef("", "rehearsing the stages to come")
+	answers, err := r.askAll(ctx, names, r.request(node.Rehearse, at))
 	if err != nil {
-		return fmt.Errorf("no backup was taken: %w; mend that, or take one yourself and give --have-backup", err)
+		return fmt.Errorf("the rehearsal failed, so nothing was stopped: %w", err)
 	}
-	r.report.Backup = names[0] + ":" + answer.Backup
-	r.Note("saved etcd and today's configuration in " + r.report.Backup)
-	if r.Apply != nil || r.Plan.ReplacesNodes {
-		r.Warn("the backup is lost when its node is replaced; copy it elsewhere now")
+	for i, answer := range answers {
+		r.samples = append(r.samples, answer.Samples...)
+		for _, caveat := range answer.Caveats {
+			r.Warn(cmp.Or(names[i], thisMachine) + ": " + caveat)
+		}
+	}
+	// A real run makes this proof before the stage. Locally it also stands in for a look at the
+	// nodes' files: a plan that was made from an outdated configuration would drop providers.
+	local := r.Transport == nil
+	if (r.DryRun || local && at == 0) && !r.Plan.Stages[at].Rewrite {
+		if err := r.examine(ctx, r.request(node.Prove, at+1)); err != nil {
+			return fmt.Errorf("stage %d is not proven to read what etcd holds: %w", at+1, err)
+		}
+	} else if !local && !begun {
+		// A server that restarts stays unready for one object that it cannot read.
+		if err := r.examine(ctx, r.request(node.Read, at)); err != nil {
+			return fmt.Errorf("etcd must be sound before a server restarts: %w", err)
+		}
 	}
 	return nil
 }
 
-// checkAhead has every node use the key of each stage to come, and one read etcd as it is.
-func (r *Rollout) checkAhead(ctx context.Context, at int) error {
-	names, err := r.names(ctx)
-	if err != nil || at == r.last() {
-		return err
-	}
-	if len(names) == 0 {
-		return r.checkAheadLocally(ctx, at)
-	}
-	for i := 0; r.PlacesFiles() && i < len(names); i++ {
-		if _, err := r.ask(ctx, names[i], r.request(node.TryFiles, at)); err != nil {
-			return err
+// proveEverywhere shows that each node would read everything after a restart, from which there is no way back.
+func (r *Rollout) proveEverywhere(ctx context.Context, names []string) error {
+	for _, name := range names {
+		answer, err := r.ask(ctx, name, r.request(node.Prove, r.last()))
+		if err = cmp.Or(err, obstacles(answer.Stored)); err != nil {
+			return fmt.Errorf("nothing was restarted, since %s is not proven to read all of etcd with empty caches: %w", name, err)
 		}
-	}
-	for stage := at + 1; stage <= r.last(); stage++ {
-		plugin, before := r.Plan.Stages[stage].Plugin, r.Plan.Stages[stage-1].Plugin
-		if stage > at+1 && plugin.Restart == plan.Unchanged && slices.Equal(plugin.Args, before.Args) {
-			continue
-		}
-		for _, name := range names {
-			answer, err := r.ask(ctx, name, r.request(node.TryKey, stage))
-			if err != nil {
-				return fmt.Errorf("the plugin of stage %d could not use its key on %w. The plan's folder has the IAM policy that the nodes need", stage, err)
-			}
-			for _, caveat := range answer.Sample.Caveats {
-				r.Warn(name + ": " + caveat)
-			}
-		}
-	}
-	r.Note("every node can use the plan's keys")
-	// A server that restarts stays unready for one object that it cannot read.
-	if err := r.examine(ctx, names[0], node.Read, at); err != nil {
-		return fmt.Errorf("etcd must be sound before a server restarts: %w", err)
+		r.notef(name, "proven: with empty caches, it reads the %s that its rules cover in etcd", terminal.Plural(answer.Stored.Objects, "object"))
 	}
 	return nil
 }
 
-// checkAheadLocally stands in for a look at the nodes' files. A plan that was made
-// from an outdated configuration would drop providers in its first stage.
-func (r *Rollout) checkAheadLocally(ctx context.Context, at int) error {
-	r.Warn("without --exec, the proofs use this machine's AWS credentials, and nothing checks that the nodes can use the keys; " +
-		"run 'kmsctl doctor --key' on each")
-	if at > 0 || r.Plan.Stages[1].Prove { // admit proves such a stage, after any rewrite
+func obstacles(found node.Stored) error {
+	if len(found.Obstacles) == 0 {
 		return nil
 	}
-	if err := r.examine(ctx, "", node.Prove, 1); err != nil {
-		return fmt.Errorf("stage 1 is not proven to read what etcd holds: %w. Plan from the cluster's present files; with --exec, the proofs are made on a node", err)
-	}
-	return nil
+	return errors.New(strings.Join(found.Obstacles, ". "))
 }
 
 // examine has a node open what etcd holds.
-func (r *Rollout) examine(ctx context.Context, name string, action node.Action, stage int) error {
-	answer, err := r.ask(ctx, name, r.request(action, stage))
-	if err == nil && len(answer.Stored.Obstacles) > 0 {
-		err = fmt.Errorf("%s: %s", cmp.Or(name, thisMachine), strings.Join(answer.Stored.Obstacles, ". "))
-	}
-	return err
+func (r *Rollout) examine(ctx context.Context, request node.Request) error {
+	answer, err := r.askOne(ctx, request)
+	return cmp.Or(err, obstacles(answer.Stored))
 }
 
 // settle does what follows once a stage is on every node.
@@ -137,7 +130,7 @@ func (r *Rollout) tellKubeadm(ctx context.Context, stage plan.Stage) error {
 		}
 		found, err := r.API.EditKubeadm(ctx, func(current string) (string, error) {
 			edited, err := f.Edit.ClusterConfiguration([]byte(current))
-			if err != nil || plan.Digest([]byte(edited)) == plan.Digest([]byte(current)) {
+			if err != nil || plan.Same([]byte(edited), []byte(current)) {
 				return "", err
 			}
 			return edited, nil
@@ -153,7 +146,7 @@ func (r *Rollout) tellKubeadm(ctx context.Context, stage plan.Stage) error {
 }
 
 func (r *Rollout) rewrite(ctx context.Context, stage int) error {
-	r.notef(stage, "rewriting objects, once every API server writes as planned")
+	r.notef("", "rewriting objects, once every API server writes as planned")
 	if err := r.lock.Renew(ctx); err != nil {
 		return err
 	}
@@ -162,54 +155,44 @@ func (r *Rollout) rewrite(ctx context.Context, stage int) error {
 	if err != nil {
 		return fmt.Errorf("the rewrite did not finish: %w", err)
 	}
-	r.notef(stage, "rewrote %s", terminal.Plural(rewritten, "object"))
+	r.notef("", "rewrote %s", terminal.Plural(rewritten, "object"))
 	return nil
 }
 
-// admit returns nil if nodes may enter a stage.
+// admit returns nil if nodes may enter a stage. Nothing in a plan waives any of it.
 func (r *Rollout) admit(ctx context.Context, stage int) error {
 	if err := r.checkNewWrites(ctx, stage); err != nil {
 		return err
 	}
-	if !r.Plan.Stages[stage].Prove {
-		return nil
+	request := r.request(node.Prove, stage)
+	if _, err := r.prove(ctx, request, stage-1, r.Plan.Stages[stage-1].Rewrite); err != nil {
+		return fmt.Errorf("nothing more was changed, since stage %d is not proven to read all of etcd: %w", stage, err)
 	}
-	if _, err := r.prove(ctx, r.request(node.Prove, stage), stage-1); err != nil {
-		return fmt.Errorf("nothing more was dropped, since stage %d is not proven to read all of etcd: %w", stage, err)
-	}
-	return nil
+	return r.saveRecord(ctx, stage)
 }
 
-// checkNewWrites has every running plugin read what the stage's will write.
+// checkNewWrites has every running plugin read what the stage's will write, on any node.
 func (r *Rollout) checkNewWrites(ctx context.Context, stage int) error {
-	next, now := r.Plan.Stages[stage], r.Plan.Stages[stage-1]
-	throughKMS := func(rule plan.Rule) bool { return stored.Provider(rule.Providers[0].Kind).IsKMS() }
-	if next.Purpose != plan.Write || len(now.Plugin.Args) == 0 || !slices.ContainsFunc(next.Rules, throughKMS) {
-		return nil
-	}
+	request := r.request(node.OpenSamples, stage-1)
+	request.Samples = slices.DeleteFunc(slices.Clone(r.samples), func(s node.Sample) bool { return s.Stage != stage })
 	names, err := r.names(ctx)
-	if err != nil || len(names) == 0 {
+	if err != nil || len(request.Samples) == 0 {
 		return err
 	}
-	written, err := r.ask(ctx, names[0], r.request(node.TryKey, stage))
-	if err != nil {
-		return err
-	}
-	request := r.request(node.OpenSample, stage-1)
-	request.Sample = written.Sample
-	for _, name := range names {
-		if _, err := r.ask(ctx, name, request); err != nil {
-			return fmt.Errorf("a running plugin cannot read what stage %d would write: %w", stage, err)
-		}
+	if _, err := r.askAll(ctx, names, request); err != nil {
+		return fmt.Errorf("a running plugin cannot read what stage %d would write: %w", stage, err)
 	}
 	return nil
 }
 
-// prove carries out a request for a proof, while the servers write as a stage has it.
-func (r *Rollout) prove(ctx context.Context, request node.Request, writing int) (node.Stored, error) {
-	request.Rewritten = slices.ContainsFunc(r.Plan.Stages[:writing+1], func(s plan.Stage) bool { return s.Rewrite })
-	for _, rule := range r.Plan.Stages[writing].Rules {
-		request.KeyID = cmp.Or(request.KeyID, wanted(r.Plan.Stages[writing], rule, r.keyID).KeyID)
+// prove carries out a request for a proof, while the servers write as a stage
+// has it. With rewritten, nothing of that stage's affected rules may be stale.
+func (r *Rollout) prove(ctx context.Context, request node.Request, writing int, rewritten bool) (node.Stored, error) {
+	if s := r.Plan.Stages[writing]; rewritten {
+		request.Rewritten = &node.Rewritten{Stage: writing}
+		for _, rule := range s.Rules {
+			request.Rewritten.KeyID = cmp.Or(request.Rewritten.KeyID, wanted(s, rule, r.keyID).KeyID)
+		}
 	}
 	answer, err := r.askOne(ctx, request)
 	// A write may have been under way, or a run killed before its rewrite.
@@ -218,28 +201,29 @@ func (r *Rollout) prove(ctx context.Context, request node.Request, writing int) 
 			answer, err = r.askOne(ctx, request)
 		}
 	}
+	found := answer.Stored
 	switch {
-	case err != nil && r.Call == nil:
-		return answer.Stored, fmt.Errorf("%w. With --exec, the proof is made on a node", err)
+	case err != nil && r.Transport == nil:
+		return found, fmt.Errorf("%w. With --exec or --node-image, the proof is made on a node", err)
 	case err != nil:
-		return answer.Stored, err
-	case answer.Stored.Stale:
-		return answer.Stored, fmt.Errorf("%s. No rewrite reaches an object that the API no longer serves; if that is the cause, delete its key with etcdctl", strings.Join(answer.Stored.Obstacles, ". "))
-	case len(answer.Stored.Obstacles) > 0:
-		return answer.Stored, errors.New(strings.Join(answer.Stored.Obstacles, ". "))
+		return found, err
+	case found.Stale:
+		return found, fmt.Errorf("%w. No rewrite reaches an object that the API no longer serves; if that is the cause, delete its key with etcdctl", obstacles(found))
+	case len(found.Obstacles) > 0:
+		return found, obstacles(found)
 	}
-	for _, member := range answer.Stored.Unread {
+	for _, member := range found.Unread {
 		r.Warn("the proof does not cover damage on the disk of etcd member " + member)
 	}
-	r.notef(request.Stage, "proven: with empty caches, it reads the %s that its rules cover in etcd", terminal.Plural(answer.Stored.Objects, "object"))
-	return answer.Stored, nil
+	r.notef("", "proven: with empty caches, it reads the %s that its rules cover in etcd", terminal.Plural(found.Objects, "object"))
+	return found, nil
 }
 
 // conclude proves the end state.
 func (r *Rollout) conclude(ctx context.Context) error {
 	request := r.request(node.Prove, r.last())
 	request.Last = true
-	proven, err := r.prove(ctx, request, r.last())
+	proven, err := r.prove(ctx, request, r.last(), slices.ContainsFunc(r.Plan.Stages, func(s plan.Stage) bool { return s.Rewrite }))
 	if err != nil {
 		return fmt.Errorf("every node has the last stage, but etcd is not proven to fit it: %w", err)
 	}
@@ -247,11 +231,15 @@ func (r *Rollout) conclude(ctx context.Context) error {
 		return errors.New("every node has the last stage, but etcd holds no object under its rules, so nothing is proven; create a Secret and run this again")
 	}
 	r.report.Proven, r.report.RetiredKeys = proven.Objects, append(r.report.RetiredKeys, proven.Retired...)
+	if err := r.tidy(ctx); err != nil {
+		return fmt.Errorf("the change is made and proven, but %w; run this again", err)
+	}
 	const question = "Clear the plaintext from etcd's history? Each member pauses in turn, and watchers list again."
 	if r.ClearHistory || r.Plan.FirstEncryption && r.Offer(question) {
 		if err := r.lock.Renew(ctx); err != nil {
 			return err
 		}
+		r.notef("", "clearing etcd's history")
 		if _, err := r.askOne(ctx, r.request(node.ClearHistory, r.last())); err != nil {
 			return fmt.Errorf("the change is made and proven, but etcd's history was not cleared: %w", err)
 		}

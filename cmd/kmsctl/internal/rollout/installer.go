@@ -3,6 +3,7 @@ package rollout
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
@@ -58,7 +60,7 @@ func (d installer) look(ctx context.Context) (sighting, error) {
 	if err != nil {
 		return s, err
 	}
-	s.running = servers
+	s.running, s.loaded = servers, len(servers) > 0
 	for _, server := range servers {
 		if server.Unready != "" {
 			return s, errors.New(server.Unready)
@@ -67,7 +69,17 @@ func (d installer) look(ctx context.Context) (sighting, error) {
 		if !d.DryRun && slices.ContainsFunc(server.Writers, func(w cluster.Writer) bool { return w.Resource == "secrets" && !w.Proven() }) {
 			return s, fmt.Errorf("%s does not show what it writes Secrets with; let this user create and delete the Secret kube-system/%s", server.Address, cluster.ProbeName)
 		}
-		s.servers = append(s.servers, d.witness("the API server "+server.Address, func(stage plan.Stage) bool { return serverFits(server, stage) }))
+		s.servers = append(s.servers, d.witness("the API server "+server.Address, func(stage plan.Stage) bool { return d.serverFits(server, stage) }))
+		// A hash that is no stage's says nothing, since an installer may lay the file out anew.
+		config := witness{name: "the configuration that " + server.Address + " has loaded"}
+		for _, stage := range d.Plan.Stages {
+			config.fits = append(config.fits, d.hasLoaded(server, stage))
+		}
+		if known := slices.Contains(config.fits, true); known {
+			s.configs = append(s.configs, config)
+		} else {
+			s.loaded = false
+		}
 	}
 	if labelled, err := d.API.ControlPlane(ctx); err != nil {
 		return s, err
@@ -99,9 +111,10 @@ func (d installer) lookAtNodes(ctx context.Context, s *sighting) error {
 			return err
 		}
 		state := answer.State
+		d.backups[name] = state.Backups
 		server, _ := serverOf(state, s.running) // match fails without one
-		states, s.loaded = append(states, state), s.loaded && state.APIServer.IsCurrent(server.Reloaded)
-		s.configs = append(s.configs, d.witness("the EncryptionConfiguration on "+name, func(stage plan.Stage) bool { return stage.Config == state.Config }))
+		states, s.loaded = append(states, state), s.loaded && state.APIServer.IsCurrent(server.ConfigHash, server.Reloaded)
+		s.configs = append(s.configs, witness{"the EncryptionConfiguration on " + name, state.ConfigFits})
 	}
 	return match(names, states, s.running)
 }
@@ -122,8 +135,18 @@ func shareSocket(a, b []string) bool {
 	})
 }
 
+// hasLoaded reports whether a server gives the hash of a stage's EncryptionConfiguration.
+func (d installer) hasLoaded(server Server, stage plan.Stage) bool {
+	for i, config := range d.Configs {
+		if d.Plan.Stages[i].Config == stage.Config && strings.HasSuffix(server.ConfigHash, fmt.Sprintf("%x", sha256.Sum256(config))) {
+			return true
+		}
+	}
+	return false
+}
+
 // serverFits reports whether nothing that a server shows contradicts a stage.
-func serverFits(server Server, stage plan.Stage) bool {
+func (d installer) serverFits(server Server, stage plan.Stage) bool {
 	names := map[string]bool{}
 	for _, rule := range stage.Rules {
 		for _, p := range rule.Providers {
@@ -139,7 +162,7 @@ func serverFits(server Server, stage plan.Stage) bool {
 		return false
 	}
 	for _, w := range server.Writers {
-		i := node.RuleFor(stage.Rules, w.Resource)
+		i := node.RuleFor(stage.Rules, encconfig.ParseResource(w.Resource), node.ReleaseOf(d.Plan))
 		if i < 0 || !w.Proven() {
 			continue
 		}
@@ -163,12 +186,45 @@ func (d installer) shows(s sighting, stage int) bool {
 	})
 	// A machine that Cluster API rebuilt has all of a stage, but kops keeps the configuration apart.
 	rebuilt := d.Plan.Target == render.ClusterAPI && s.left(s.plugins, stage-1)
-	return stage <= d.Placed || (samePlugin || s.left(s.plugins, stage-1)) && (sameProviders || s.loaded || s.left(s.servers, stage-1) || rebuilt)
+	if (samePlugin || s.left(s.plugins, stage-1)) && (sameProviders || s.loaded || s.left(s.servers, stage-1) || rebuilt) {
+		if d.report.Unconfirmed == stage {
+			d.report.Unconfirmed = 0
+		}
+		return true
+	}
+	if stage > d.Placed || d.disproves(s, stage) != nil {
+		return false
+	}
+	if stage == d.last() {
+		d.report.Unconfirmed = stage
+	}
+	return true
 }
+
+// disproves says why the user's word that a stage is in place cannot be true, if the cluster's record shows that.
+func (d installer) disproves(s sighting, stage int) error {
+	switch {
+	case d.record == nil || d.record.Stage > stage:
+		return nil
+	case d.record.Stage < stage:
+		return fmt.Errorf("stage %d has not been asked for yet", stage)
+	case s.loaded || d.Plan.Stages[stage].Config == d.Plan.Stages[stage-1].Config:
+		return nil
+	}
+	for _, server := range s.running {
+		if slices.ContainsFunc(d.record.Before, func(l Load) bool { return l.isOf(server) }) {
+			return fmt.Errorf("the API server %s has neither restarted nor reloaded since stage %d was asked for, so it does not have it", server.Address, stage)
+		}
+	}
+	return nil
+}
+
+// An installer may have begun a stage that does not show yet.
+func (installer) untouched() bool { return false }
 
 func (d installer) locate(ctx context.Context) (at int, begun bool, err error) {
 	var s sighting
-	if err := d.await(ctx, d.Wait, func() (err error) { s, err = d.look(ctx); return err }); err != nil {
+	if err := d.await(ctx, d.Wait, "", "every API server to be ready", func() (err error) { s, err = d.look(ctx); return err }); err != nil {
 		return 0, false, err
 	}
 	if err := d.lookAtNodes(ctx, &s); err != nil {
@@ -208,6 +264,7 @@ func (e PendingError) Error() string {
 }
 
 func (d installer) enter(ctx context.Context, stage int) error {
+	d.lock.Describe(fmt.Sprintf("stage %d of %d", stage, d.last()))
 	if d.Apply != nil {
 		if err := d.lock.Renew(ctx); err != nil {
 			return err
@@ -215,13 +272,14 @@ func (d installer) enter(ctx context.Context, stage int) error {
 		if err := d.Apply(ctx, stage); err != nil {
 			return fmt.Errorf("--apply failed in stage %d: %w; mend that and run this again", stage, err)
 		}
-		d.notef(stage, "applied; waiting until every node shows it")
+		d.notef("", "applied")
 	}
 	var unseen bool
 	check := func() error {
 		unseen = false
 		s, err := d.look(ctx)
-		if err == nil {
+		// Each look at the nodes is a login, so the API comes first.
+		if _, fit := s.all(stage); err == nil && fit {
 			err = d.lookAtNodes(ctx, &s)
 		}
 		if err != nil || d.shows(s, stage) {
@@ -231,6 +289,10 @@ func (d installer) enter(ctx context.Context, stage int) error {
 		if odd, unseen = s.all(stage); !unseen {
 			return fmt.Errorf("%s does not have stage %d", odd, stage)
 		}
+		if err := d.disproves(s, stage); err != nil {
+			unseen = false
+			return err
+		}
 		if d.Plan.ReplacesNodes && s.left(s.plugins, stage-1) {
 			return hopeless{fmt.Errorf("every node is new, but nothing shows that it has the EncryptionConfiguration of stage %d", stage)}
 		}
@@ -238,10 +300,10 @@ func (d installer) enter(ctx context.Context, stage int) error {
 	}
 	if d.Apply == nil {
 		if err := check(); err != nil {
-			d.notef(stage, "%v", err)
+			d.notef("", "%v", err)
 			return PendingError{stage, unseen}
 		}
-	} else if err := d.await(ctx, d.Wait, check); err != nil && unseen {
+	} else if err := d.await(ctx, d.Wait, "", "every node to show the stage", check); err != nil && unseen {
 		return fmt.Errorf("%w; once each has it and has restarted, run this again with --placed=%d", err, stage)
 	} else if err != nil {
 		return fmt.Errorf("%w after %s; run this again, with a longer --wait if the installer is still at work", err, d.Wait)
@@ -250,7 +312,7 @@ func (d installer) enter(ctx context.Context, stage int) error {
 }
 
 func (d installer) readEverywhere(ctx context.Context, stage int) error {
-	return d.await(ctx, briefly, func() error {
+	return d.await(ctx, briefly, "", "every API server to read everything", func() error {
 		servers, err := d.API.Servers(ctx)
 		for _, server := range servers {
 			if err := d.API.ReadThrough(ctx, server, d.Plan.Stages[stage]); err != nil {

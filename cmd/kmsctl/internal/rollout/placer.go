@@ -8,81 +8,101 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
 )
 
+// askAgainAfter is how long what the nodes said stands while the API contradicts
+// it. Each question is a login, so the API is what is polled.
+const askAgainAfter = 45 * time.Second
+
 // A placer is the driver that changes the nodes' files itself.
 type placer struct {
 	*Rollout
 	nodes []string
+	// states are what each of the nodes last said, and asked is when the last of them was asked.
+	states []node.State
+	asked  time.Time
 }
 
-func (p *placer) inspect(ctx context.Context, name string) (node.State, error) {
-	answer, err := p.ask(ctx, name, p.request(node.Inspect, 0))
-	if errors.As(err, new(refusal)) {
-		err = hopeless{err}
-	}
-	return answer.State, err
+// learn keeps what a node has said of itself.
+func (p *placer) learn(name string, s node.State) {
+	p.states[slices.Index(p.nodes, name)], p.backups[name], p.asked = s, s.Backups, time.Now()
 }
 
-// inspectAll returns the state of each node, and the last stage that all have finished.
-func (p *placer) inspectAll(ctx context.Context) (states []node.State, at int, err error) {
-	states = make([]node.State, len(p.nodes))
-	errs := make([]error, len(p.nodes))
-	var wg sync.WaitGroup
-	for i, name := range p.nodes {
-		wg.Go(func() { states[i], errs[i] = p.inspect(ctx, name) })
+func (p *placer) stateOf(name string) node.State { return p.states[slices.Index(p.nodes, name)] }
+
+// inspect asks some nodes where they stand. It has already waited for one that cannot be reached.
+func (p *placer) inspect(ctx context.Context, names ...string) error {
+	answers, err := p.askAll(ctx, names, p.request(node.Inspect, 0))
+	if err != nil {
+		return hopeless{err}
 	}
-	wg.Wait()
-	if err := errors.Join(errs...); err != nil {
-		return nil, 0, err
+	for i, name := range names {
+		p.learn(name, answers[i].State)
 	}
+	return nil
+}
+
+func (p *placer) setNodes(names []string) {
+	p.nodes, p.states = names, make([]node.State, len(names))
+}
+
+// finished returns the last stage that every node has finished.
+func (p *placer) finished() (int, error) {
 	behind := 0
-	for i, s := range states {
-		if s.Stage < states[behind].Stage {
+	for i, s := range p.states {
+		if s.Stage < p.states[behind].Stage {
 			behind = i
 		}
 	}
-	at = states[behind].Stage
-	for i, s := range states {
+	at := p.states[behind].Stage
+	for i, s := range p.states {
 		if s.Stage > at+1 || s.Stage > at && s.Mixed {
-			return nil, 0, hopeless{fmt.Errorf("%s has the files of stage %d, and %s has gone beyond stage %d, so one may not read what the other writes; "+
+			return 0, hopeless{fmt.Errorf("%s has the files of stage %d, and %s has gone beyond stage %d, so one may not read what the other writes; "+
 				"stop kube-apiserver on the first, and give it the other's files", p.nodes[behind], at, p.nodes[i], at+1)}
 		}
 	}
-	return states, at, nil
+	return at, nil
+}
+
+func (p *placer) untouched() bool {
+	return !p.asked.IsZero() && !slices.ContainsFunc(p.states, func(s node.State) bool { return s.Stage > 0 || s.Mixed })
 }
 
 func (p *placer) locate(ctx context.Context) (at int, begun bool, err error) {
-	if p.nodes, err = p.names(ctx); err != nil {
-		return 0, false, err
-	}
-	states, _, err := p.inspectAll(ctx)
+	names, err := p.names(ctx)
 	if err != nil {
 		return 0, false, err
 	}
+	p.setNodes(names)
+	if err := p.inspect(ctx, names...); err != nil {
+		return 0, false, err
+	}
+	if _, err := p.finished(); err != nil {
+		return 0, false, err
+	}
 	// A node that a killed run left half-way may be down, and comes before all else.
-	for i, s := range states {
-		if s.Step == nil {
+	for _, name := range names {
+		step := p.stateOf(name).Step
+		if step == nil {
 			continue
 		}
 		if p.DryRun {
-			return 0, false, fmt.Errorf("%s is half-way into stage %d; without --dry-run, that is taken up first", p.nodes[i], s.Step.Stage)
+			return 0, false, fmt.Errorf("%s is half-way into stage %d; without --dry-run, that is taken up first", name, step.Stage)
 		}
-		if err := p.resume(ctx, p.nodes[i], *s.Step); err != nil {
+		if err := p.resume(ctx, name, *step); err != nil {
 			return 0, false, err
 		}
 	}
 	if err := p.checkCount(ctx); err != nil {
 		return 0, false, err
 	}
-	if states, at, err = p.awaitAll(ctx, briefly); err != nil {
+	if at, err = p.awaitAll(ctx, briefly); err != nil {
 		return 0, false, err
 	}
-	return at, slices.ContainsFunc(states, func(s node.State) bool { return s.Stage > at }), nil
+	return at, slices.ContainsFunc(p.states, func(s node.State) bool { return s.Stage > at }), nil
 }
 
 // checkCount finds a node that was left out while its API server is down.
@@ -95,15 +115,41 @@ func (p *placer) checkCount(ctx context.Context) error {
 	return err
 }
 
+// awaitNodes is await, for a check of what some nodes have said. It asks them
+// again if that grows old, and once before it gives up.
+func (p *placer) awaitNodes(ctx context.Context, limit time.Duration, names []string, what string, check func() error) error {
+	name := ""
+	if len(names) == 1 {
+		name = names[0]
+	}
+	first := true
+	err := p.await(ctx, limit, name, what, func() error {
+		if !first && time.Since(p.asked) >= askAgainAfter {
+			if err := p.inspect(ctx, names...); err != nil {
+				return err
+			}
+		}
+		first = false
+		return check()
+	})
+	if err == nil || errors.As(err, new(hopeless)) || ctx.Err() != nil {
+		return err
+	}
+	if err := p.inspect(ctx, names...); err != nil {
+		return err
+	}
+	return check()
+}
+
 // awaitAll waits until the API servers are exactly those of the nodes, and each
-// is ready and runs its node's files.
-func (p *placer) awaitAll(ctx context.Context, limit time.Duration) (states []node.State, at int, err error) {
-	err = p.await(ctx, limit, func() error {
-		if states, at, err = p.inspectAll(ctx); err != nil {
+// is ready and runs its node's files. It returns the stage that all have finished.
+func (p *placer) awaitAll(ctx context.Context, limit time.Duration) (at int, err error) {
+	err = p.awaitNodes(ctx, limit, p.nodes, "every API server to be ready", func() error {
+		if at, err = p.finished(); err != nil {
 			return err
 		}
 		servers, gap := p.API.Servers(ctx)
-		for i, s := range states {
+		for i, s := range p.states {
 			if s.Step != nil {
 				return hopeless{fmt.Errorf("%s is half-way into stage %d, which this run did not begin", p.nodes[i], s.Step.Stage)}
 			}
@@ -111,16 +157,13 @@ func (p *placer) awaitAll(ctx context.Context, limit time.Duration) (states []no
 				return err
 			}
 		}
-		return cmp.Or(match(p.nodes, states, servers), gap)
+		return cmp.Or(match(p.nodes, p.states, servers), gap)
 	})
-	if err != nil {
-		return nil, 0, err
-	}
-	p.keyID = states[0].KeyID
-	if slices.ContainsFunc(states, func(s node.State) bool { return s.KeyID != p.keyID }) {
+	p.keyID = p.states[0].KeyID
+	if slices.ContainsFunc(p.states, func(s node.State) bool { return s.KeyID != p.keyID }) {
 		p.keyID = ""
 	}
-	return states, at, nil
+	return at, err
 }
 
 // match fails unless each node has an API server of its own, and each server a node.
@@ -159,20 +202,19 @@ func serverOf(s node.State, servers []Server) (Server, bool) {
 // serving fails unless a node's plugin and API server run its files, and are ready.
 func serving(name string, s node.State, servers []Server, gap error) (Server, error) {
 	server, found := serverOf(s, servers)
+	current := s.APIServer.IsCurrent(server.ConfigHash, server.Reloaded)
 	var problem string
 	switch {
-	case s.PluginProblem != "":
-		problem = s.PluginProblem
-	case s.APIServer.Started.IsZero():
-		problem = "kube-apiserver is not running"
+	case s.Problem != "":
+		problem = s.Problem
 	case !found && gap != nil:
 		problem = "its kube-apiserver does not answer: " + gap.Error()
 	case !found:
 		problem = stranger
-	case !s.APIServer.IsCurrent(server.Reloaded) && s.Step == nil:
+	case !current && s.Step == nil:
 		problem = "the EncryptionConfiguration was saved after kube-apiserver read it; restart kube-apiserver, so that it is known to run that file"
-	case !s.APIServer.IsCurrent(server.Reloaded):
-		problem = "kube-apiserver has not taken up the new files"
+	case !current:
+		problem = "kube-apiserver has not taken up the files that are in place"
 	default:
 		problem = server.Unready
 	}
@@ -184,8 +226,15 @@ func serving(name string, s node.State, servers []Server, gap error) (Server, er
 
 func (p *placer) enter(ctx context.Context, stage int) error {
 	for {
+		// Something else may have changed a node since its step, so all are asked before the stage counts.
+		done := !slices.ContainsFunc(p.states, func(s node.State) bool { return s.Stage < stage })
+		if done {
+			if err := p.inspect(ctx, p.nodes...); err != nil {
+				return err
+			}
+		}
 		// Every other server must carry the load, and be seen to read what this one will write.
-		states, at, err := p.awaitAll(ctx, p.Wait)
+		at, err := p.awaitAll(ctx, p.Wait)
 		switch {
 		case err != nil:
 			return err
@@ -194,9 +243,12 @@ func (p *placer) enter(ctx context.Context, stage int) error {
 		case at != stage-1:
 			return fmt.Errorf("something has given a node the files of stage %d; stop whatever manages them", at)
 		}
-		name := p.nodes[slices.IndexFunc(states, func(s node.State) bool { return s.Stage == at })]
+		name := p.nodes[slices.IndexFunc(p.states, func(s node.State) bool { return s.Stage == at })]
 		if slices.Contains(p.report.Stages[stage-1].Nodes, name) {
 			return fmt.Errorf("something has put the old files back on %s; stop whatever manages them", name)
+		}
+		if err := p.hook(ctx, "--before-node", p.BeforeNode, name, stage); err != nil {
+			return err
 		}
 		if err := p.step(ctx, name, stage); err != nil {
 			return err

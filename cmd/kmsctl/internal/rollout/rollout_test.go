@@ -169,7 +169,7 @@ func TestTheOnlyServerInReachIsRescued(t *testing.T) {
 		_, _ = w.run()
 		time.Sleep(time.Minute)
 		report, err := w.run()
-		wantError(t, err, "connection refused", "back at stage 0, and ready")
+		wantError(t, err, "does not start", "back at stage 0, and ready")
 		if w.wantAt(0); report.PutBack != "a" {
 			t.Errorf("the report is %+v", report)
 		}
@@ -184,9 +184,9 @@ func TestNothingChangesUnlessAllIsWell(t *testing.T) {
 		"a dry run":                 {func(_ *world, r *rollout.Rollout) { r.DryRun = true }, ""},
 		"no consent":                {func(_ *world, r *rollout.Rollout) { r.Confirm = func(string) error { return errors.New("no") } }, "no"},
 		"a node left out":           {func(_ *world, r *rollout.Rollout) { r.Nodes = r.Nodes[:2] }, "the API server c is on none of the nodes"},
-		"a node named twice":        {func(_ *world, r *rollout.Rollout) { r.Nodes[2] = "a" }, "are one machine"},
+		"a node named twice":        {func(_ *world, r *rollout.Rollout) { r.Nodes[2] = "a.example.com" }, "are one machine"},
 		"a node of another cluster": {func(w *world, r *rollout.Rollout) { r.API = without{w, "c"} }, "c: its kube-apiserver is not among those"},
-		"a denied key":              {func(w *world, _ *rollout.Rollout) { w.denied = "c" }, "could not use its key on c: access denied"},
+		"a denied key":              {func(w *world, _ *rollout.Rollout) { w.denied = "c" }, "nothing was stopped: c: access denied"},
 		"a server down":             {func(w *world, _ *rollout.Rollout) { w.nodes[2].server.stage = -1 }, "c: kube-apiserver is not running"},
 		"an edited file": {func(w *world, _ *rollout.Rollout) { w.nodes[1].files[configFile].Data = []byte(config(aescbc)) },
 			"b: " + configFile + " is neither"},
@@ -196,7 +196,7 @@ func TestNothingChangesUnlessAllIsWell(t *testing.T) {
 			w.nodes[0].files["/var/lib/kmsctl/rollout-step.json"] = &node.File{Data: []byte(`{"Plan": "other"}`)}
 		}, "another plan"},
 		"no backup": {func(_ *world, r *rollout.Rollout) {
-			r.Call, r.Nodes, r.Offer = nil, nil, func(string) bool { return false }
+			r.Transport, r.Nodes, r.Offer = nil, nil, func(string) bool { return false }
 		}, "--have-backup"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -219,7 +219,7 @@ func TestNothingIsDroppedWithoutProof(t *testing.T) {
 			simulate(t, c, 5, func(t *testing.T, w *world) {
 				w.with(func() { w.objects[3].stuck = true })
 				_, err := w.run()
-				wantError(t, err, "nothing more was dropped", "object 3")
+				wantError(t, err, "nothing more was changed", "object 3")
 				w.wantAt(2)
 				w.with(func() { w.objects[3].stuck = false })
 				w.wantDone(w.run())
@@ -231,14 +231,22 @@ func TestNothingIsDroppedWithoutProof(t *testing.T) {
 	}
 }
 
+// editing changes each answer.
+type editing struct {
+	*world
+	edit func(*node.Answer)
+}
+
+func (e editing) Call(ctx context.Context, name string, r node.Request) (node.Answer, error) {
+	answer, err := e.world.Call(ctx, name, r)
+	e.edit(&answer)
+	return answer, err
+}
+
 func TestAnEmptyEtcdProvesNothing(t *testing.T) {
 	simulate(t, moveOnV2, 5, func(t *testing.T, w *world) {
 		report, err := w.run(func(r *rollout.Rollout) {
-			r.Call = func(ctx context.Context, name string, request node.Request) (node.Answer, error) {
-				answer, err := w.call(ctx, name, request)
-				answer.Stored.Objects = 0
-				return answer, err
-			}
+			r.Transport = editing{w, func(a *node.Answer) { a.Stored.Objects = 0 }}
 		})
 		if wantError(t, err, "nothing is proven"); report.Complete {
 			t.Errorf("the report is %+v", report)
@@ -251,11 +259,7 @@ func TestAProofNamesTheEtcdMembersThatItMissed(t *testing.T) {
 		var warnings string
 		w.wantDone(w.run(func(r *rollout.Rollout) {
 			r.Warn = func(line string) { warnings += line + "\n" }
-			r.Call = func(ctx context.Context, name string, request node.Request) (node.Answer, error) {
-				answer, err := w.call(ctx, name, request)
-				answer.Stored.Unread = []string{"etcd-c (timed out)"}
-				return answer, err
-			}
+			r.Transport = editing{w, func(a *node.Answer) { a.Stored.Unread = []string{"etcd-c (timed out)"} }}
 		}))
 		must.Contain(t, warnings, "etcd member etcd-c (timed out)")
 	})
@@ -268,7 +272,6 @@ func TestANodeThatIsStagesBehindStopsIt(t *testing.T) {
 			c := w.nodes[2]
 			c.files, c.server, c.plugin = map[string]*node.File{serverPod: {Data: []byte(server())}}, program{stage: -1, manifest: server()}, program{stage: -1}
 			w.changes = nil
-			c.changed++
 		})
 		_, err := w.run()
 		if wantError(t, err, "c has the files of stage 0"); len(w.changes) > 0 {
@@ -303,7 +306,7 @@ func TestWhatTheAPICannotShowNeedsTheUsersWord(t *testing.T) {
 }
 
 func (w *world) byInstaller(r *rollout.Rollout) { r.Apply = w.install }
-func withoutExec(r *rollout.Rollout)            { r.Call, r.Nodes = nil, nil }
+func withoutExec(r *rollout.Rollout)            { r.Transport, r.Nodes = nil, nil }
 
 // kops replaces the nodes for the plugin's sake, whether or not it was given the new configuration.
 func TestAForgottenConfigurationIsNoSuccess(t *testing.T) {
@@ -340,7 +343,10 @@ func TestAnInstallerIsNotStartedUnlessAllIsWell(t *testing.T) {
 		"the API server c is on none of the nodes": func(_ *world, r *rollout.Rollout) { r.Nodes = r.Nodes[:2] },
 		"c: its kube-apiserver is not among those": func(w *world, r *rollout.Rollout) { r.API = without{w, "c"} },
 		// In these the plan was made from files that lack one of the cluster's providers.
-		"see the EncryptionConfiguration on a": func(w *world, _ *rollout.Rollout) { w.configs[0] = []byte(config("{identity: {}}, " + aescbc)) },
+		"see the EncryptionConfiguration on a": func(w *world, _ *rollout.Rollout) {
+			w.configs[0] = []byte(config("{identity: {}}, " + aescbc))
+			w.nodes[0].loaded = w.configs[0]
+		},
 		"stage 1 is not proven to read": func(_ *world, r *rollout.Rollout) {
 			withoutExec(r)
 			r.Local = func(context.Context, node.Request) node.Answer {

@@ -2,6 +2,7 @@ package rollout_test
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rehearse"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
 )
 
@@ -38,8 +40,12 @@ type simNode struct {
 	// With brokenPlugin or brokenServer, that program does not start in that stage.
 	brokenPlugin, brokenServer int
 
-	changed int // how often its files have
-	answers map[string][]byte
+	// overridden says that kube-apiserver starts without the flag, and shutOut that it may not open the socket.
+	overridden, shutOut bool
+	// loaded is the configuration that kube-apiserver has read.
+	loaded    []byte
+	hasBackup bool
+	jobs      map[string]node.Answer
 }
 
 func (n *simNode) text(path string) []byte {
@@ -71,7 +77,7 @@ func (n *simNode) pluginOnDisk() int {
 }
 
 func (n *simNode) serverOnDisk() int {
-	if manifest := string(n.text(serverPod)) + string(n.text(serverUnit)); n.built < 0 && !strings.Contains(manifest, "--encryption-provider-config=") {
+	if manifest := string(n.text(serverPod)) + string(n.text(serverUnit)); n.built < 0 && (n.overridden || !strings.Contains(manifest, "--encryption-provider-config=")) {
 		return 0
 	}
 	stage := n.stageOf(func(s plan.Stage) []plan.File { return s.APIServer.Files })
@@ -102,6 +108,27 @@ func (n *simNode) start(p *program, stage int) {
 	p.stage, p.started, p.reloaded = stage, time.Now().Add(time.Duration(n.starts%4)*20*time.Millisecond), time.Time{}
 }
 
+func (n *simNode) startServer(stage int) {
+	n.start(&n.server, stage)
+	if n.loaded = nil; stage >= 0 && n.plan.Stages[stage].Config != "" {
+		n.loaded = n.configOnDisk().Data
+	}
+}
+
+func (n *simNode) configOnDisk() node.File {
+	if n.built >= 0 {
+		return node.File{Data: n.configs[n.builtConfig], Modified: n.builtAt}
+	}
+	for _, f := range n.plan.Stages[len(n.plan.Stages)-1].APIServer.Files {
+		if f.Edit == nil && n.files[f.Path] != nil {
+			return *n.files[f.Path]
+		}
+	}
+	return node.File{}
+}
+
+func hashOf(text []byte) string { return fmt.Sprintf("%x", sha256.Sum256(text)) }
+
 // tick is the node's kubelet and systemd.
 func (n *simNode) tick() {
 	last := n.plan.Stages[len(n.plan.Stages)-1]
@@ -120,12 +147,16 @@ func (n *simNode) tick() {
 		}
 		if !p.startAt.IsZero() && time.Now().After(p.startAt) {
 			p.startAt = time.Time{}
-			n.start(p, part.onDisk())
+			if p == &n.server {
+				n.startServer(part.onDisk())
+			} else {
+				n.start(p, part.onDisk())
+			}
 		}
 	}
 	if strings.Contains(n.server.manifest, "automatic-reload") && n.server.runs() && n.ticks%60 == 0 {
 		if stage := n.serverOnDisk(); stage >= 0 && stage != n.server.stage {
-			n.server.stage, n.server.reloaded = stage, time.Now()
+			n.server.stage, n.server.reloaded, n.loaded = stage, time.Now(), n.configOnDisk().Data
 		}
 	}
 }
@@ -134,7 +165,14 @@ func (n *simNode) ready() bool {
 	return n.server.runs() && time.Since(n.server.started) > 2*time.Second
 }
 
+// hold stops the world, until the function that it returns is called.
+func (n *simNode) hold() func() {
+	n.mu.Lock()
+	return n.mu.Unlock
+}
+
 func (n *simNode) Read(path string) (*node.File, error) {
+	defer n.hold()()
 	if f := n.files[path]; f != nil {
 		return new(*f), nil
 	}
@@ -142,21 +180,22 @@ func (n *simNode) Read(path string) (*node.File, error) {
 }
 
 func (n *simNode) Write(like plan.File, data []byte) error {
-	n.changed++
+	defer n.hold()()
 	return n.change(n.name+" writes "+like.Path, func() { n.files[like.Path] = &node.File{Data: data, Modified: time.Now()} })
 }
 
 func (n *simNode) SetModified(path string, t time.Time) error {
-	n.changed++
+	defer n.hold()()
 	return n.change(n.name+" dates "+path, func() { n.files[path].Modified = t })
 }
 
 func (n *simNode) Remove(path string) error {
-	n.changed++
+	defer n.hold()()
 	return n.change(n.name+" removes "+path, func() { delete(n.files, path) })
 }
 
 func (n *simNode) Systemctl(_ context.Context, args ...string) error {
+	defer n.hold()()
 	p := &n.plugin
 	if args[len(args)-1] == "kube-apiserver.service" {
 		p = &n.server
@@ -171,70 +210,116 @@ func (n *simNode) Systemctl(_ context.Context, args ...string) error {
 	})
 }
 
+const serverPID, pluginPID = 1, 2
+
+func (n *simNode) Terminate(process node.Process) error {
+	defer n.hold()()
+	p := map[int]*program{serverPID: &n.server, pluginPID: &n.plugin}[process.PID]
+	return n.change(fmt.Sprint(n.name, " terminates ", process.PID), func() { n.restartSoon(p) })
+}
+
 func id(p program) float64 { return float64(p.started.UnixMilli()) / 1000 }
 
 func (n *simNode) APIServer() (node.Process, error) {
+	defer n.hold()()
 	if !n.server.runs() {
 		return node.Process{}, nil
 	}
-	return node.Process{Started: n.server.started, ID: id(n.server)}, nil
+	return node.Process{PID: serverPID, Started: n.server.started, ID: id(n.server)}, nil
 }
 
-func (n *simNode) Config() (*node.File, error) {
-	if n.built >= 0 {
-		if text := n.configs[n.builtConfig]; text != nil {
-			return &node.File{Data: text, Modified: n.builtAt}, nil
-		}
+func (n *simNode) Config(node.Process) (*node.Config, error) {
+	defer n.hold()()
+	if n.loaded == nil {
 		return nil, nil
 	}
-	for _, f := range n.plan.Stages[0].APIServer.Files {
-		if f.Edit == nil {
-			return n.Read(f.Path)
-		}
+	file := n.configOnDisk()
+	return &node.Config{File: file, Hash: hashOf(file.Data)}, nil
+}
+
+func (n *simNode) Reach(node.Process) error {
+	defer n.hold()()
+	if n.shutOut && n.loaded != nil {
+		return errors.New("kube-apiserver cannot open the socket")
 	}
-	return nil, nil
+	return nil
+}
+
+func (n *simNode) Ready(context.Context, node.Process) error {
+	defer n.hold()()
+	if !n.ready() {
+		return errors.New("kube-apiserver is not ready")
+	}
+	return nil
 }
 
 func (n *simNode) Plugin(context.Context, string, bool) (node.Process, string, error) {
+	defer n.hold()()
 	if !n.plugin.runs() {
 		return node.Process{}, "", errors.New("connection refused")
 	}
 	running := n.plan.Stages[n.plugin.stage].Plugin
-	return node.Process{Args: running.Args, Started: n.plugin.started}, running.KeyID, nil
+	return node.Process{PID: pluginPID, Args: running.Args, Started: n.plugin.started}, running.KeyID, nil
 }
 
-func (n *simNode) TryKey(_ context.Context, r node.Request) (*node.Sample, error) {
+func (n *simNode) Rehearse(_ context.Context, r node.Request) (samples []node.Sample, caveats []string, err error) {
+	defer n.hold()()
 	if n.denied == n.name {
-		return nil, errors.New("access denied for kms:Encrypt")
+		return nil, nil, errors.New("access denied for kms:Encrypt")
 	}
-	return &node.Sample{Ciphertext: []byte{byte(r.Stage)}}, nil
+	for stage := r.Stage + 1; stage < len(n.plan.Stages); stage++ {
+		if isKMS(n.plan.Stages[stage].Rules[0].Providers[0]) {
+			samples = append(samples, node.Sample{Stage: stage, Sample: rehearse.Sample{Ciphertext: []byte{byte(stage)}}})
+		}
+	}
+	return samples, nil, nil
 }
 
-func (n *simNode) OpenSample(_ context.Context, r node.Request) error {
-	if !n.pluginReads(n.plugin.stage, int(r.Sample.Ciphertext[0])) {
+func (n *simNode) OpenSamples(_ context.Context, r node.Request) error {
+	defer n.hold()()
+	if !n.pluginReads(n.plugin.stage, int(r.Samples[0].Ciphertext[0])) {
 		return errors.New("access denied for kms:Decrypt")
 	}
 	return nil
 }
 
+// Examine finds what the real one does: what the stage cannot open and, only when asked, what is stale.
 func (n *simNode) Examine(_ context.Context, r node.Request) (node.Stored, error) {
+	defer n.hold()()
 	plugin := r.Stage
 	if r.Action == node.Read {
 		plugin = n.plugin.stage
 	}
 	found := node.Stored{Objects: len(n.objects)}
 	for i, o := range n.objects {
-		if r.Rewritten && !n.isCurrent(o, r.Stage) || !n.reads(r.Stage, plugin, o) {
-			found.Obstacles, found.Stale = []string{fmt.Sprintf("object %d would not open", i)}, true
+		if r.Rewritten != nil && !n.isCurrent(o, r.Rewritten.Stage) {
+			found.Obstacles, found.Stale = append(found.Obstacles, fmt.Sprintf("object %d is stale", i)), true
+		} else if !n.reads(r.Stage, plugin, o) {
+			found.Obstacles = append(found.Obstacles, fmt.Sprintf("object %d would not open", i))
 		}
 	}
 	return found, nil
 }
 
+func (n *simNode) Backups() []string {
+	defer n.hold()()
+	if n.hasBackup {
+		return []string{node.BackupDir(n.plan)}
+	}
+	return nil
+}
+
 func (n *simNode) Backup(context.Context, node.Request) (string, error) {
-	return "/backup", n.change("backup", func() { n.backups++ })
+	defer n.hold()()
+	return node.BackupDir(n.plan), n.change("backup", func() { n.backups, n.hasBackup = n.backups+1, true })
+}
+
+func (n *simNode) RemoveBackup(node.Request) error {
+	defer n.hold()()
+	return n.change("remove the backup", func() { n.hasBackup = false })
 }
 
 func (n *simNode) ClearHistory(context.Context, node.Request) error {
+	defer n.hold()()
 	return n.change("clear history", func() {})
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
 	daemon "github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 )
@@ -46,27 +47,34 @@ type world struct {
 	ticks, starts, backups int
 	denied                 string // a node that may not use the key
 	apiNeeds               *simNode
-	forgotten              int // a stage whose configuration the installer is not given
+	reportsHash            bool // as Kubernetes does from 1.34
+	forgotten              int  // a stage whose configuration the installer is not given
 
-	// changes are all that the runs have done. A run is killed once it has made
-	// changesLeft of them, or callsLeft calls; below 0 there is no limit.
+	record *rollout.Record
+	logins map[string]int
+
+	// changes are all that the runs have done. Once a run has made changesLeft of
+	// them it is killed, and so is any job on a node. After callsLeft calls only
+	// the run is. Below 0 there is no limit.
 	changes                []string
 	changesLeft, callsLeft int
 	kill                   context.CancelFunc
-	killed                 bool
+	killed, jobKilled      bool
+	// lose, if set, says whether an answer is lost on its way back.
+	lose func(node.Request) bool
 }
 
 var errKilled = errors.New("killed")
 
 // newWorld must be called in a synctest bubble.
 func newWorld(t *testing.T, c change, p *plan.Plan, configs [][]byte, seed uint64) *world {
-	w := &world{t: t, plan: p, configs: configs, random: rand.New(rand.NewPCG(seed, 0)), changesLeft: -1, callsLeft: -1}
+	w := &world{t: t, plan: p, configs: configs, random: rand.New(rand.NewPCG(seed, 0)), changesLeft: -1, callsLeft: -1, logins: map[string]int{}}
 	for _, stage := range p.Stages {
 		settings, _ := daemon.Parse(stage.Plugin.Args)
 		w.settings = append(w.settings, settings)
 	}
 	for _, name := range []string{"a", "b", "c"} {
-		n := &simNode{world: w, name: name, files: map[string]*node.File{}, built: -1, answers: map[string][]byte{}}
+		n := &simNode{world: w, name: name, files: map[string]*node.File{}, built: -1, jobs: map[string]node.Answer{}}
 		for path, content := range c.files {
 			n.files[path] = &node.File{Data: []byte(content), Modified: time.Now().Add(-time.Hour)}
 		}
@@ -76,7 +84,7 @@ func newWorld(t *testing.T, c change, p *plan.Plan, configs [][]byte, seed uint6
 		last := p.Stages[len(p.Stages)-1]
 		n.plugin.manifest, n.server.manifest = n.manifestOf(last.Plugin.Component), n.manifestOf(last.APIServer)
 		n.start(&n.plugin, n.pluginOnDisk())
-		n.start(&n.server, 0)
+		n.startServer(0)
 		n.server.started = n.server.started.Add(-time.Duration(len(w.nodes)) * time.Second)
 		w.nodes = append(w.nodes, n)
 	}
@@ -166,12 +174,13 @@ func (w *world) spend(left *int) {
 
 // change does one thing to the world, unless the run is dead.
 func (w *world) change(what string, do func()) error {
-	if w.killed {
+	if w.jobKilled {
 		return errKilled
 	}
 	do()
 	w.changes = append(w.changes, what)
 	w.spend(&w.changesLeft)
+	w.jobKilled = w.changesLeft == 0
 	return nil
 }
 
@@ -185,39 +194,44 @@ func (w *world) enter() error {
 	return nil
 }
 
-func (w *world) call(ctx context.Context, name string, r node.Request) (node.Answer, error) {
-	defer w.mu.Unlock()
-	if err := w.enter(); err != nil {
+// Call implements rollout.Transport. A node that has begun a request ends it, whatever becomes of the run.
+func (w *world) Call(ctx context.Context, name string, r node.Request) (node.Answer, error) {
+	n := w.nodes[slices.IndexFunc(w.nodes, func(n *simNode) bool { return n.name == name[:1] })]
+	err := w.enter()
+	answer, known := n.jobs[r.ID]
+	w.logins[name]++
+	w.mu.Unlock()
+	if err != nil {
 		return node.Answer{}, err
 	}
-	n := w.nodes[slices.IndexFunc(w.nodes, func(n *simNode) bool { return n.name == name })]
-	// Reading the same YAML again would take most of the tests' time.
-	question := fmt.Sprint(r.Action, n.changed, n.plugin.stage, id(n.plugin), n.server.stage, id(n.server))
-	answer, known := n.answers[question]
-	if !known {
-		answer = must.Get(json.Marshal(node.Do(ctx, n, n, r)))
+	if !known || r.ID == "" {
+		text := must.Get(json.Marshal(node.Do(ctx, n, n, r)))
+		if strings.Contains(string(text), localKey) {
+			w.t.Errorf("a local key left %s: %s", name, text)
+		}
+		answer = node.Answer{}
+		must.Do(w.t, json.Unmarshal(text, &answer))
 	}
-	if r.Action == node.Inspect || r.Action == node.TryFiles {
-		n.answers[question] = answer
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	n.jobs[r.ID] = answer
+	switch {
+	case w.killed:
+		return node.Answer{}, errKilled
+	case w.lose != nil && w.lose(r):
+		return node.Answer{}, rollout.ErrUnreachable
 	}
-	if strings.Contains(string(answer), localKey) {
-		w.t.Errorf("a local key left %s: %s", name, answer)
-	}
-	var received node.Answer
-	if w.killed {
-		return received, errKilled
-	}
-	return received, json.Unmarshal(answer, &received)
+	return answer, nil
 }
 
 // run runs a rollout, with some of its settings changed.
 func (w *world) run(edits ...func(*rollout.Rollout)) (rollout.Report, error) {
 	ctx, cancel := context.WithCancel(w.t.Context())
 	defer cancel()
-	w.kill, w.killed = cancel, false
+	w.with(func() { w.kill, w.killed, w.jobKilled = cancel, false, false })
 	r := &rollout.Rollout{
-		Plan: w.plan, API: w, Call: w.call, Nodes: []string{"a", "b", "c"}, Wait: 70 * time.Second,
-		Local:   func(ctx context.Context, r node.Request) node.Answer { a, _ := w.call(ctx, "a", r); return a },
+		Plan: w.plan, API: w, Transport: w, Nodes: []string{"a", "b", "c"}, Wait: 100 * time.Second,
+		Local:   func(ctx context.Context, r node.Request) node.Answer { a, _ := w.Call(ctx, "a", r); return a },
 		Confirm: func(string) error { return nil }, Offer: func(string) bool { return true },
 		Note: func(string) {}, Warn: func(string) {},
 	}
@@ -238,11 +252,15 @@ func (w *world) with(f func()) {
 func (w *world) wantAt(stage int) {
 	w.t.Helper()
 	time.Sleep(time.Minute)
+	var states []node.Answer
+	for _, n := range w.nodes {
+		states = append(states, node.Do(w.t.Context(), n, n, node.Request{Action: node.Inspect, Plan: w.plan}))
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	want := w.plan.Stages[stage]
-	for _, n := range w.nodes {
-		state := node.Do(w.t.Context(), n, n, node.Request{Action: node.Inspect, Plan: w.plan})
+	for i, n := range w.nodes {
+		state := states[i]
 		var args []string
 		if n.plugin.runs() {
 			args = w.plan.Stages[n.plugin.stage].Plugin.Args
@@ -262,6 +280,9 @@ func (w *world) wantDone(report rollout.Report, err error) {
 	last := len(w.plan.Stages) - 1
 	w.wantAt(last)
 	w.with(func() {
+		if w.record != nil {
+			w.t.Fatalf("the cluster still has the record %+v", w.record)
+		}
 		for _, o := range w.objects {
 			if !w.isCurrent(o, last) || !w.reads(last, last, o) {
 				w.t.Fatalf("%+v is left over", o)
@@ -279,11 +300,27 @@ func (w *world) Connect(context.Context) error {
 }
 
 func (w *world) Lock(ctx context.Context) (rollout.Lock, context.Context, error) { return w, ctx, nil }
-func (w *world) Holder() string                                                  { return "test" }
+func (w *world) Describe(string)                                                 {}
+func (w *world) Lease(context.Context) (*locate.Witness, error)                  { return nil, nil }
 func (w *world) Renew(ctx context.Context) error                                 { return ctx.Err() }
 func (w *world) Release()                                                        {}
 func (w *world) CheckAccess(context.Context, plan.Stage) error                   { return nil }
 func (w *world) ControlPlane(context.Context) ([]string, error)                  { return nil, nil }
+
+func (w *world) Record(context.Context) (*rollout.Record, error) {
+	defer w.mu.Unlock()
+	err := w.enter()
+	return w.record, err
+}
+
+func (w *world) SaveRecord(_ context.Context, record *rollout.Record) error {
+	defer w.mu.Unlock()
+	err := w.enter()
+	if err == nil {
+		w.record = record
+	}
+	return err
+}
 
 func (w *world) EditKubeadm(context.Context, func(string) (string, error)) (bool, error) {
 	return true, nil
@@ -310,6 +347,9 @@ func (w *world) Servers(context.Context) (servers []rollout.Server, err error) {
 			continue
 		}
 		s := rollout.Server{Address: n.name, Started: id(n.server), Reloaded: n.server.reloaded, KeyIDHashes: map[string]string{}}
+		if w.reportsHash && n.loaded != nil {
+			s.ConfigHash = "sha256:" + hashOf(n.loaded)
+		}
 		if !n.ready() {
 			s.Unready = n.name + " is not ready"
 		}

@@ -12,14 +12,23 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/census"
 )
 
+// BackupDir returns the folder of a plan's backup.
+func BackupDir(p *plan.Plan) string { return path.Join(stateDir, "backup-"+PlanID(p)) }
+
+// Backups implements Machine.
+func (h Host) Backups() []string { return h.Tree.Backups() }
+
+// RemoveBackup implements Evidence.
+func (h Host) RemoveBackup(r Request) error { return os.RemoveAll(h.Tree.Real(BackupDir(r.Plan))) }
+
 // Backup implements Evidence. It saves the main etcd, and under files/ the
 // configuration that reads it. A later backup for the same plan replaces it.
 func (h Host) Backup(ctx context.Context, r Request) (string, error) {
-	folder := path.Join(stateDir, "backup-"+planID(r.Plan))
+	folder := BackupDir(r.Plan)
 	if err := os.MkdirAll(h.Tree.Real(folder), 0o700); err != nil {
 		return "", err
 	}
-	for _, file := range h.configuration(r.Plan.Stages[0]) {
+	for _, file := range h.ConfigurationPaths() {
 		saved, err := h.Read(file)
 		if err == nil && saved != nil {
 			err = h.Write(plan.File{Path: path.Join(folder, "files", file), Mode: "0600"}, saved.Data)
@@ -42,27 +51,6 @@ func (h Host) Backup(ctx context.Context, r Request) (string, error) {
 	}
 	_, err = backup.SaveEtcd(ctx, store, h.Tree.Real(path.Join(folder, "etcd.db")))
 	return folder, err
-}
-
-// configuration returns the paths of today's files. A plan for an installer lists none.
-func (h Host) configuration(today plan.Stage) []string {
-	var paths []string
-	for _, f := range today.Files() {
-		paths = append(paths, f.Path)
-	}
-	if len(paths) > 0 {
-		return paths
-	}
-	installed := h.installed()
-	if file, found := configPath(installed); found {
-		paths = append(paths, file)
-	}
-	for _, plugin := range installed.Plugins {
-		if plugin.Pod != nil {
-			paths = append(paths, path.Join(h.Tree.ManifestsDir(""), path.Base(plugin.Source.Path)))
-		}
-	}
-	return paths
 }
 
 // ClearHistory implements Evidence.

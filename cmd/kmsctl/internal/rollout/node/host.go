@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"os/user"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -17,36 +16,55 @@ import (
 	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/newfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 )
-
-// draftName is fixed, so that the next write replaces what a killed one left.
-const draftName = ".kmsctl-draft"
 
 // Host is the Machine and the Evidence of the computer that this runs on.
 type Host struct {
 	Tree nodefs.Tree
-	// PlanDir is set if this may be no node. The EncryptionConfiguration then
-	// comes from that folder, and the AWS credentials from this process.
-	PlanDir string
+	// Elsewhere says that this may be no node. Each stage's EncryptionConfiguration
+	// then comes from the request, and the AWS credentials from this process.
+	Elsewhere bool
 }
 
 // Do carries out a request. A rollout that was killed may have left an earlier
-// one running, so those that touch the node's files take turns.
+// one running, so those that change the node, or start spare plugins on it, take turns.
 func (h Host) Do(ctx context.Context, r Request) Answer {
-	switch r.Action {
-	case TryKey, OpenSample, Read, Prove, ClearHistory:
-	default:
-		root, err := os.Open(string(h.Tree))
-		if err == nil {
-			defer root.Close()
-			err = syscall.Flock(int(root.Fd()), syscall.LOCK_EX)
-		}
+	if !h.Elsewhere && !r.Action.IsQuick() {
+		lock, err := h.lock(r)
 		if err != nil {
 			return Answer{Error: "lock the node: " + err.Error()}
 		}
+		defer lock.Close()
 	}
-	return Do(ctx, h, h, r)
+	if r.Action != Files {
+		return Do(ctx, h, h, r)
+	}
+	files, err := h.files()
+	if err != nil {
+		return Answer{Error: err.Error()}
+	}
+	return Answer{Files: files}
+}
+
+func (h Host) lock(r Request) (*os.File, error) {
+	root, err := os.Open(string(h.Tree))
+	if err != nil || tryLock(root) {
+		return root, err
+	}
+	r.tell("waiting for an earlier request to end")
+	if err := syscall.Flock(int(root.Fd()), syscall.LOCK_EX); err != nil {
+		return nil, errors.Join(err, root.Close())
+	}
+	return root, nil
+}
+
+func asRoot(err error) error {
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w; have --exec run the script as root, as in 'ssh {node} sudo sh -s'", err)
+	}
+	return err
 }
 
 // Read implements Machine.
@@ -59,92 +77,53 @@ func (h Host) Read(path string) (*File, error) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil
-	case errors.Is(err, fs.ErrPermission):
-		return nil, fmt.Errorf("%w; have --exec run the script as root, as in 'ssh {node} sudo sh -s'", err)
 	case err != nil:
-		return nil, err
+		return nil, asRoot(err)
 	}
-	return &File{data, info.ModTime()}, nil
+	owner := info.Sys().(*syscall.Stat_t)
+	return &File{Data: data, Modified: info.ModTime(), Mode: info.Mode().Perm(), UID: int(owner.Uid), GID: int(owner.Gid)}, nil
 }
 
 // Write implements Machine.
-func (h Host) Write(like plan.File, data []byte) error {
-	return h.replace(like, func(w io.Writer) error {
-		_, err := w.Write(data)
-		return err
-	})
-}
+func (h Host) Write(like plan.File, data []byte) error { return h.replace(like, newfile.Bytes(data)) }
 
 func (h Host) replace(like plan.File, write func(io.Writer) error) error {
 	path := h.Tree.Real(like.Path)
 	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
+	access, err := h.access(like)
+	if err == nil {
+		err = os.MkdirAll(dir, 0o755)
 	}
-	// Nothing half-written goes where the kubelet looks, unless that folder is a
-	// file system of its own. The kubelet then passes over the draft for its dot.
-	err := error(syscall.EXDEV)
+	// Nothing half-written goes where the kubelet looks.
+	draftDir := ""
 	if dir == h.Tree.Real(h.Tree.ManifestsDir("")) {
-		err = replaceFrom(filepath.Dir(dir), path, like, write)
+		draftDir = filepath.Dir(dir)
 	}
-	if errors.Is(err, syscall.EXDEV) || errors.Is(err, syscall.EROFS) {
-		err = replaceFrom(dir, path, like, write)
+	if err == nil {
+		err = newfile.ReplaceDurably(path, draftDir, access, write)
 	}
 	if err != nil {
 		return fmt.Errorf("write %s: %w", like.Path, err)
 	}
 	// A program that started before the rename has not read it.
-	return errors.Join(h.SetModified(like.Path, time.Now()), syncDir(dir))
+	return h.SetModified(like.Path, time.Now())
 }
 
-func replaceFrom(dir, path string, like plan.File, write func(io.Writer) error) error {
-	mode, uid, gid, err := ownership(path, like)
-	if err != nil {
-		return err
-	}
-	name := filepath.Join(dir, draftName)
-	_ = os.Remove(name) // there is usually none
-	draft, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	defer os.Remove(name)
-	if err := cmp.Or(write(draft), draft.Chown(uid, gid), draft.Chmod(mode), draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(name, path)
-}
-
-// ownership is that of the file at path, or else what the plan gives a new one.
-func ownership(path string, like plan.File) (mode fs.FileMode, uid, gid int, err error) {
-	if info, err := os.Stat(path); err == nil {
-		owner := info.Sys().(*syscall.Stat_t)
-		return info.Mode().Perm(), int(owner.Uid), int(owner.Gid), nil
-	}
+// access returns the mode and group that the plan gives a new file.
+func (h Host) access(like plan.File) (newfile.Access, error) {
 	bits, err := strconv.ParseUint(cmp.Or(like.Mode, "0600"), 8, 9)
-	if err != nil {
-		return 0, 0, 0, err
+	access := newfile.Access{Mode: fs.FileMode(bits), UID: -1, GID: -1}
+	if err != nil || like.Group == "" || like.Group == "root" { // as it is of whatever root makes
+		return access, err
 	}
 	id := like.Group
-	if id == "" || id == "root" { // as it is of whatever root makes
-		return fs.FileMode(bits), -1, -1, nil
+	if fields := h.Tree.Account("/etc/group", id); fields != nil {
+		id = fields[2]
 	}
-	if group, err := user.LookupGroup(id); err == nil {
-		id = group.Gid
+	if access.GID, err = strconv.Atoi(id); err != nil {
+		return access, fmt.Errorf("this node has no group %q", like.Group)
 	}
-	if gid, err = strconv.Atoi(id); err != nil {
-		return 0, 0, 0, fmt.Errorf("this node has no group %q", like.Group)
-	}
-	return fs.FileMode(bits), -1, gid, nil
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
+	return access, nil
 }
 
 // SetModified implements Machine.
@@ -158,7 +137,7 @@ func (h Host) Remove(path string) error {
 	} else if err != nil {
 		return err
 	}
-	return syncDir(filepath.Dir(path))
+	return newfile.SyncName(path)
 }
 
 // Systemctl implements Machine.

@@ -1,18 +1,14 @@
 package node
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
-	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 )
 
 const (
@@ -28,10 +24,12 @@ type journal struct {
 	Kept map[string]*File // by path; nil for a file that did not exist
 	// Restarted says when systemd was last asked to restart each unit.
 	Restarted map[string]time.Time
+	// Restored says when each file was put back, once it has its old time again.
+	Restored map[string]time.Time
 }
 
-// planID tells one plan from another.
-func planID(p *plan.Plan) string {
+// PlanID tells one plan from another.
+func PlanID(p *plan.Plan) string {
 	text, _ := p.Marshal() // it holds nothing that JSON cannot
 	return fmt.Sprintf("%.6x", sha256.Sum256([]byte(text)))
 }
@@ -39,38 +37,54 @@ func planID(p *plan.Plan) string {
 // A node is a Machine whose files are known to belong to a plan.
 type node struct {
 	Machine
-	plan    *plan.Plan
-	files   map[string]*File // as they were when the request came
+	evidence Evidence
+	request  Request
+	plan     *plan.Plan
+
+	files   map[string]*File
 	matched map[plan.File]bool
 	journal *journal
 	stage   int // the last that it has finished
 	mixed   bool
 }
 
-func load(m Machine, p *plan.Plan) (*node, error) {
-	n := &node{Machine: m, plan: p, files: map[string]*File{}, matched: map[plan.File]bool{}}
-	for _, stage := range p.Stages {
+// load reads the files, and then the journal, which a step writes before any of them.
+func (n *node) load() error {
+	n.files, n.matched, n.journal = map[string]*File{}, map[plan.File]bool{}, nil
+	for _, stage := range n.plan.Stages {
 		for _, f := range stage.Files() {
 			if _, known := n.files[f.Path]; !known {
-				file, err := m.Read(f.Path)
+				file, err := n.Read(f.Path)
 				if err != nil {
-					return nil, err
+					return err
 				}
 				n.files[f.Path] = file
 			}
 		}
 	}
-	saved, err := m.Read(journalPath)
+	saved, err := n.Read(journalPath)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if saved != nil {
-		if json.Unmarshal(saved.Data, &n.journal) != nil || n.journal == nil || n.journal.Plan != planID(p) {
-			return nil, fmt.Errorf("another plan has left a step unfinished here; run kmsctl rollout with that plan, "+
+		var j journal
+		switch err := json.Unmarshal(saved.Data, &j); {
+		case err == nil && j.Plan == PlanID(n.plan):
+			n.journal = &j
+		case err != nil || j.Phase != Returned && j.Phase != Placed:
+			return fmt.Errorf("another plan has left a step unfinished here; run kmsctl rollout with that plan, "+
 				"or delete %s once this node is ready", journalPath)
 		}
 	}
-	return n, n.locate()
+	return n.locate()
+}
+
+func (n *node) saveJournal() error {
+	data, err := json.Marshal(n.journal)
+	if err != nil {
+		return err
+	}
+	return n.Write(plan.File{Path: journalPath, Mode: "0600"}, data)
 }
 
 func (n *node) matches(f plan.File) bool {
@@ -106,6 +120,7 @@ func (n *node) locate() error {
 		n.stage, n.mixed = j.Stage-1, true
 		return nil
 	}
+	n.mixed = false
 	for n.stage = len(n.plan.Stages) - 1; n.stage >= 0; n.stage-- {
 		if n.isAt(n.stage) {
 			return nil
@@ -128,117 +143,8 @@ func (n *node) locate() error {
 
 // heading returns the stage whose files the node has, or is being given.
 func (n *node) heading() int {
-	if n.journal != nil && !n.journal.Returning {
+	if n.journal != nil && !n.journal.GoesBack() {
 		return n.journal.Stage
 	}
 	return n.stage
-}
-
-func (n *node) inspect(ctx context.Context) (State, error) {
-	s := State{Stage: n.stage, Mixed: n.mixed}
-	if n.journal != nil {
-		s.Step = &n.journal.Step
-	}
-	var err error
-	if s.KeyID, err = n.checkPlugin(ctx); err != nil {
-		s.PluginProblem = err.Error()
-	}
-	s.APIServer, err = n.apiServer()
-	return s, err
-}
-
-func inspectConfig(m Machine) (State, error) {
-	process, err := m.APIServer()
-	if err != nil {
-		return State{}, err
-	}
-	s := State{APIServer: APIServer{Process: process, MayReload: true}}
-	file, err := m.Config()
-	if file != nil {
-		s.Config, s.APIServer.Outdated.To = plan.Digest(file.Data), file.Modified
-	}
-	return s, err
-}
-
-// checkRendering fails if a file of a stage to come cannot be made here.
-func (n *node) checkRendering() error {
-	var files []plan.File
-	for _, stage := range n.plan.Stages[n.stage+1:] {
-		files = append(files, stage.Files()...)
-	}
-	for _, f := range files {
-		if f.Content == "" && f.Edit == nil {
-			continue // it stays as it is today
-		}
-		if _, err := f.Render(n.files[f.Path].data()); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// outdated returns the times at which a program would not have read its files.
-func (n *node) outdated(c plan.Component) Window {
-	var w Window
-	if n.journal != nil {
-		w.To = n.journal.Restarted[c.Unit]
-	}
-	for _, f := range c.Files {
-		if file := n.files[f.Path]; file != nil && file.Modified.After(w.To) {
-			w.To = file.Modified
-		}
-	}
-	if n.journal != nil && n.journal.Returning {
-		w.From = n.journal.Began
-	}
-	return w
-}
-
-func (n *node) apiServer() (APIServer, error) {
-	process, err := n.APIServer()
-	if n.journal != nil {
-		if c := n.plan.Stages[n.journal.Stage].APIServer; c.Restart != plan.Unchanged {
-			return APIServer{process, n.outdated(c), c.Restart == plan.ByReload}, err
-		}
-	}
-	// A manifest may be saved again without a restart, and to no effect.
-	files := slices.DeleteFunc(slices.Clone(n.plan.Stages[n.heading()].APIServer.Files), func(f plan.File) bool { return f.Edit != nil })
-	return APIServer{process, n.outdated(plan.Component{Files: files}), true}, err
-}
-
-// checkPlugin fails unless the plugin runs as the node's stage has it.
-func (n *node) checkPlugin(ctx context.Context) (keyID string, err error) {
-	want := n.plan.Stages[n.heading()].Plugin
-	if len(want.Args) == 0 {
-		return "", nil
-	}
-	// Today's may be a build of the upstream plugin, of which less is known.
-	planned := slices.ContainsFunc(n.plan.Stages[1:n.heading()+1], func(s plan.Stage) bool { return s.Plugin.Restart != plan.Unchanged })
-	process, keyID, err := n.Plugin(ctx, want.Socket, planned)
-	if err != nil {
-		return "", fmt.Errorf("the plugin on %s does not serve: %w", want.Socket, err)
-	}
-	if n.journal != nil {
-		if c := n.plan.Stages[n.journal.Stage].Plugin.Component; c.Restart != plan.Unchanged && n.outdated(c).holds(process.Started) {
-			return "", fmt.Errorf("the plugin on %s has not restarted", want.Socket)
-		}
-	}
-	switch {
-	case !SameKeys(process.Args, want.Args):
-		return "", fmt.Errorf("the plugin on %s runs with other keys, contexts or format than its files say", want.Socket)
-	case planned && keyID != "" && want.KeyID != "" && !plan.MatchesKeyID(want.KeyID, keyID):
-		return "", fmt.Errorf("the plugin has the key id %s, and the plan %s", keyID, want.KeyID)
-	}
-	return keyID, nil
-}
-
-// SameKeys reports whether two command lines of the daemon read and write under
-// the same keys and contexts, in the same format.
-func SameKeys(a, b []string) bool {
-	x, _ := config.Parse(a) // each holds what could be read
-	y, _ := config.Parse(b)
-	return x.Format == y.Format && x.KeyIDSuffix == y.KeyIDSuffix && x.TrackKeyMaterial == y.TrackKeyMaterial &&
-		slices.Equal(x.PreviousKeys, y.PreviousKeys) && slices.Equal(x.AllowedKeys, y.AllowedKeys) &&
-		reflect.DeepEqual(x.PreviousContexts, y.PreviousContexts) &&
-		slices.EqualFunc(x.Keys, y.Keys, func(k, l config.Key) bool { return k.Name == l.Name && maps.Equal(k.Context, l.Context) })
 }

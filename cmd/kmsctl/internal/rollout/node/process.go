@@ -1,11 +1,20 @@
 package node
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"crypto/sha256"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
+	"net"
+	"net/http"
 	"os"
+	"path"
 	"strings"
+	"syscall"
 
 	"github.com/prometheus/procfs"
 	"google.golang.org/grpc/codes"
@@ -13,8 +22,10 @@ import (
 	kmsv2 "k8s.io/kms/apis/v2"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rehearse"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 )
 
@@ -27,7 +38,7 @@ func (h Host) installed() *deployment.Node {
 func (h Host) APIServer() (Process, error) {
 	server := h.installed().APIServer
 	if server == nil {
-		return Process{}, errors.New("found no kube-apiserver among the static pods or systemd units; name only control-plane nodes, and run the script as root")
+		return Process{}, errNoAPIServer
 	}
 	port, _ := server.Flag("secure-port")
 	all, err := procfs.AllProcs()
@@ -52,25 +63,97 @@ func (h Host) APIServer() (Process, error) {
 }
 
 // Config implements Machine.
-func (h Host) Config() (*File, error) {
-	running, err := h.APIServer()
-	if err != nil {
-		return nil, err
+func (h Host) Config(server Process) (*Config, error) {
+	config, err := configOf(server)
+	// Where the node is a folder of another machine, its programs name each socket by its whole path.
+	if root := h.Tree.Real("/"); config != nil && root != "/" {
+		config.Data = bytes.ReplaceAll(config.Data, []byte(root), nil)
 	}
-	// The manifest may have gained the flag since the process started.
-	server := deployment.RunningAPIServer(append([]string{"kube-apiserver"}, running.Args...))
-	if server == nil {
-		return nil, errors.New("kube-apiserver is not running")
-	}
-	if _, given := server.ConfigFlag(); !given {
+	return config, err
+}
+
+func configOf(server Process) (*Config, error) {
+	flag, given := commandLine(server).ConfigFlag()
+	if !given {
 		return nil, nil
 	}
-	file, found := configPath(h.installed())
-	if !found {
-		return nil, errors.New("kube-apiserver runs with an EncryptionConfiguration, and its manifest or unit names none on the host")
+	view := nodefs.Tree(fmt.Sprintf("/proc/%d/root", server.PID))
+	if !path.IsAbs(flag.Text) {
+		dir, _ := os.Readlink(fmt.Sprintf("/proc/%d/cwd", server.PID)) // reading the file gives the reason
+		flag.Text = path.Join(dir, flag.Text)
 	}
-	return h.Read(file)
+	file, err := Host{Tree: view}.Read(flag.Text)
+	if err != nil || file == nil {
+		return nil, cmp.Or(err, fmt.Errorf("kube-apiserver does not see its EncryptionConfiguration, %s", flag.Text))
+	}
+	return &Config{File: *file, Hash: fmt.Sprintf("%x", sha256.Sum256(file.Data))}, nil
 }
+
+func commandLine(server Process) *deployment.APIServer {
+	return deployment.RunningAPIServer(append([]string{"kube-apiserver"}, server.Args...))
+}
+
+// Reach implements Machine.
+func (Host) Reach(server Process) error {
+	config, err := configOf(server)
+	if err != nil || config == nil {
+		return err
+	}
+	rules, err := encconfig.Parse("kube-apiserver's EncryptionConfiguration", config.Data)
+	if err != nil {
+		return err
+	}
+	for _, provider := range rules.KMS() {
+		socket, err := provider.Socket()
+		if err != nil {
+			return fmt.Errorf("the endpoint of %s %w", provider, err)
+		}
+		if isAbstract(socket) { // no user or mount bears on it
+			continue
+		}
+		if err := rehearse.ReachFrom(server.PID, socket); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Ready implements Machine. The node has no credentials, so a server that refuses
+// anonymous requests shows only that it answers. The run asks it again with its own.
+func (Host) Ready(ctx context.Context, server Process) error {
+	flags := commandLine(server)
+	address, _ := flags.Flag("bind-address")
+	port, _ := flags.Flag("secure-port")
+	if ip := net.ParseIP(address.Text); ip == nil || ip.IsUnspecified() {
+		address.Text = "127.0.0.1"
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+net.JoinHostPort(address.Text, cmp.Or(port.Text, "6443"))+"/readyz", nil)
+	if err != nil {
+		return err
+	}
+	// Nothing secret is sent, and the certificate need not name this address.
+	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}
+	response, err := (&http.Client{Transport: transport, Timeout: opener.CallTime}).Do(request)
+	if err != nil {
+		return fmt.Errorf("kube-apiserver does not answer: %w", err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode < http.StatusInternalServerError {
+		return nil
+	}
+	body, _ := io.ReadAll(io.LimitReader(response.Body, 1<<16)) // as far as it came
+	var failed []string
+	for line := range strings.Lines(string(body)) {
+		if check, isFailure := strings.CutPrefix(line, "[-]"); isFailure {
+			name, _, _ := strings.Cut(check, " ")
+			failed = append(failed, name)
+		}
+	}
+	return fmt.Errorf("kube-apiserver is not ready: it fails the checks %.300s of /readyz", strings.Join(failed, ", "))
+}
+
+// Terminate implements Machine.
+func (Host) Terminate(p Process) error { return syscall.Kill(p.PID, syscall.SIGTERM) }
 
 // configPath returns where on the host kube-apiserver's EncryptionConfiguration is.
 func configPath(installed *deployment.Node) (string, bool) {
@@ -102,7 +185,7 @@ func process(pid int) (Process, error) {
 	if err != nil {
 		return Process{}, err
 	}
-	p := Process{Args: argv[1:]}
+	p := Process{PID: pid, Args: argv[1:]}
 	if p.Started, err = startTime(stat.Starttime); err != nil {
 		return Process{}, err
 	}
@@ -110,8 +193,11 @@ func process(pid int) (Process, error) {
 	return p, err
 }
 
+func isAbstract(socket string) bool { return strings.HasPrefix(socket, "@") }
+
+// socketPath returns where to dial one of the node's sockets.
 func (h Host) socketPath(socket string) string {
-	if strings.HasPrefix(socket, "@") {
+	if isAbstract(socket) {
 		return socket
 	}
 	return h.Tree.Real(socket)
@@ -137,7 +223,7 @@ func (h Host) Plugin(ctx context.Context, socket string, mustWork bool) (Process
 	client := kmsv2.NewKeyManagementServiceClient(conn)
 	answer, err := client.Status(ctx, &kmsv2.StatusRequest{})
 	if err == nil && mustWork {
-		_, err = client.Encrypt(ctx, &kmsv2.EncryptRequest{Uid: "kmsctl-rollout", Plaintext: make([]byte, sampleSize)})
+		_, err = client.Encrypt(ctx, &kmsv2.EncryptRequest{Uid: "kmsctl-rollout", Plaintext: make([]byte, 32)})
 	}
 	// Old builds of the upstream plugin serve only KMS v1.
 	if err != nil && status.Code(err) != codes.Unimplemented {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -23,7 +24,13 @@ type dialogue struct {
 
 	mu     sync.Mutex
 	warned map[string]bool
+	// doing is the last line of progress, and began its time. said is when anything was last printed.
+	doing       string
+	began, said time.Time
 }
+
+// quietLimit is the longest that a run says nothing.
+const quietLimit = 20 * time.Second
 
 func newDialogue(cmd *cobra.Command, yes bool) *dialogue {
 	return &dialogue{ctx: cmd.Context(), in: bufio.NewReader(cmd.InOrStdin()), out: cmd.ErrOrStderr(), yes: yes, warned: map[string]bool{}}
@@ -32,7 +39,32 @@ func newDialogue(cmd *cobra.Command, yes bool) *dialogue {
 func (d *dialogue) note(line string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	fmt.Fprintln(d.out, terminal.Printable(line))
+	d.doing, d.began = line, time.Now()
+	d.say(line)
+}
+
+func (d *dialogue) say(line string) {
+	d.said = time.Now()
+	fmt.Fprintln(d.out, d.said.Format(time.TimeOnly), terminal.Printable(line))
+}
+
+// keepTalking repeats the last line of progress whenever the run has been quiet, until stop is called.
+func (d *dialogue) keepTalking() (stop func()) {
+	ctx, cancel := context.WithCancel(d.ctx)
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		for sleep(ctx, time.Second) == nil {
+			d.mu.Lock()
+			if d.doing != "" && time.Since(d.said) >= quietLimit {
+				d.say(fmt.Sprintf("%s (%s so far)", d.doing, time.Since(d.began).Round(time.Second)))
+			}
+			d.mu.Unlock()
+		}
+	})
+	return func() {
+		cancel()
+		wg.Wait()
+	}
 }
 
 // warn says each thing once, however many stages meet it.
@@ -46,6 +78,9 @@ func (d *dialogue) warn(line string) {
 }
 
 func (d *dialogue) ask(question string) bool {
+	d.mu.Lock() // nothing prints over the question
+	defer d.mu.Unlock()
+	defer func() { d.doing = "" }()
 	fmt.Fprint(d.out, terminal.Printable(question)+" [y/N] ")
 	answer := make(chan string, 1)
 	go func() {

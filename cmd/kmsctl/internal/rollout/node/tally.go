@@ -1,0 +1,161 @@
+package node
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	cbor "k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/object"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/scan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
+	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
+)
+
+// maxObstacles keeps an answer within what SSM returns.
+const maxObstacles = 5
+
+// ReleaseOf returns the release of Kubernetes that a plan is for.
+func ReleaseOf(p *plan.Plan) releases.Version {
+	release, _ := releases.ParseVersion(p.Kubernetes) // one that is unknown stands for the newest
+	return release
+}
+
+// RuleFor returns the position of the rule that writes a resource, or -1.
+func RuleFor(rules []plan.Rule, resource encconfig.Resource, release releases.Version) int {
+	entries := make(encconfig.Rules, len(rules))
+	for i, rule := range rules {
+		entries[i].Resources = rule.Resources
+	}
+	return append(entries.For(resource, release), -1)[0]
+}
+
+// A tally counts the objects under a stage's rules, and notes those that must be rewritten.
+type tally struct {
+	request Request
+	rules   encconfig.Rules
+	release releases.Version
+	prefix  stored.Prefix
+
+	objects int
+	misfits map[string][]string // etcd keys, by reason
+}
+
+func newTally(r Request, rules encconfig.Rules, prefix stored.Prefix) *tally {
+	return &tally{request: r, rules: rules, release: ReleaseOf(r.Plan), prefix: prefix, misfits: map[string][]string{}}
+}
+
+func (t *tally) count(o scan.Object) {
+	if !o.Inside || o.Place.Internal() {
+		return
+	}
+	resource, known := resourceOf(o)
+	if !known {
+		return
+	}
+	if len(t.rules.For(resource, t.release)) > 0 {
+		t.objects++
+	}
+	if reason := t.misfit(resource, o.Parsed); reason != "" {
+		t.misfits[reason] = append(t.misfits[reason], o.Key)
+	}
+}
+
+// resourceOf returns an object's resource. The key of a built-in one lacks its
+// group, which for another release's shows only in plaintext.
+func resourceOf(o scan.Object) (_ encconfig.Resource, known bool) {
+	if resource, known := object.ResourceOf(o.Place.Resource); known {
+		return resource, true
+	}
+	var header runtime.Unknown
+	if message, ok := bytes.CutPrefix(o.Value, []byte("k8s\x00")); ok {
+		_ = header.Unmarshal(message) // what is not an object has no kind
+	} else if json.Unmarshal(o.Value, &header.TypeMeta) != nil {
+		var fields map[string]any
+		_ = cbor.Unmarshal(o.Value, &fields)
+		header.APIVersion, _ = fields["apiVersion"].(string)
+		header.Kind, _ = fields["kind"].(string)
+	}
+	return encconfig.Resource{Group: header.GroupVersionKind().Group, Resource: o.Place.Resource}, header.Kind != "" && header.APIVersion != ""
+}
+
+// misfit says why a value must be rewritten for the request to pass, or is empty.
+func (t *tally) misfit(resource encconfig.Resource, v stored.Value) string {
+	r := t.request
+	providers := t.rules.ProvidersFor(resource, t.release)
+	isIdentity := func(p encconfig.Provider) bool { return p.Kind == encconfig.Identity }
+	if v.Provider == encconfig.Identity && !slices.ContainsFunc(providers, isIdentity) {
+		return "in plaintext"
+	}
+	// Where the stage's image cannot be rehearsed, this release stands in for it, and reads more.
+	planned := RuleFor(r.stage().Rules, resource, t.release)
+	if r.stage().Plugin.Upstream && planned >= 0 && r.stage().Rules[planned].Affected && v.Provider.IsKMS() && v.Wrapped.Format != ciphertext.Direct {
+		return "in the envelope format, which the upstream plugin cannot read"
+	}
+	if r.Rewritten == nil {
+		return ""
+	}
+	rules := r.Plan.Stages[r.Rewritten.Stage].Rules
+	i := RuleFor(rules, resource, t.release)
+	if i < 0 || !rules[i].Affected {
+		return ""
+	}
+	writer := rules[i].Providers[0]
+	hasKeyID := v.KeyID == r.Rewritten.KeyID || r.Rewritten.KeyID == "" && plan.MatchesKeyID(writer.KeyID, v.KeyID)
+	switch {
+	case writer.Kind == string(v.Provider) && writer.Name == v.Name:
+		if writer.KeyID != "" && !hasKeyID {
+			return fmt.Sprintf("under the key id %.300s", v.KeyID)
+		}
+		return ""
+	case v.Provider == encconfig.Identity:
+		return "in plaintext"
+	}
+	return fmt.Sprintf("under the %s provider %q", v.Provider, v.Name)
+}
+
+// bearsOnStage reports whether a value that does not open is one that the stage's servers would need.
+func (t *tally) bearsOnStage(u opener.Unreadable) bool {
+	key, _ := t.prefix.Split(u.Key)
+	if resource, known := object.ResourceOf(key.Resource); known {
+		// The plan may have been made from a configuration that lacks one of the cluster's rules.
+		return len(t.rules.For(resource, t.release)) > 0 || u.Cause == opener.UnknownProvider
+	}
+	// It may be in any group, or another cluster's below this prefix.
+	return slices.ContainsFunc(t.rules, func(rule encconfig.Rule) bool {
+		return slices.ContainsFunc(rule.Resources, func(entry string) bool {
+			name, _, _ := strings.Cut(entry, ".")
+			return name == "*" || name == key.Resource
+		})
+	})
+}
+
+func (t *tally) verdict(unreadable []opener.Unreadable) Stored {
+	s := Stored{Objects: t.objects, Stale: len(t.misfits) > 0 && t.request.Rewritten != nil}
+	some := func(keys []string) string {
+		return fmt.Sprintf("%s, such as %.300s,", terminal.Plural(len(keys), "object"), keys[0])
+	}
+	named := map[string]bool{}
+	for _, reason := range slices.Sorted(maps.Keys(t.misfits)) {
+		s.Obstacles = append(s.Obstacles, some(t.misfits[reason])+" still stored "+reason)
+		for _, key := range t.misfits[reason] {
+			named[key] = true
+		}
+	}
+	unreadable = slices.DeleteFunc(unreadable, func(u opener.Unreadable) bool { return named[u.Key] || !t.bearsOnStage(u) })
+	for _, group := range opener.Groups(unreadable) {
+		s.Obstacles = append(s.Obstacles, fmt.Sprintf("%s would not open: %s; %s", some(group.Keys), group.Detail(), group.Cure))
+	}
+	s.Obstacles = s.Obstacles[:min(len(s.Obstacles), maxObstacles)]
+	return s
+}
