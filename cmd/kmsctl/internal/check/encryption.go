@@ -67,7 +67,7 @@ func (c *checker) configFlag() {
 	if _, _, kept := c.APIServer.AfterUpgrade.Resolve(flag.Text); !kept && c.Installer == deployment.Kops {
 		c.lostInUpgrade(flag.Pos, flag.Text, kopsFix)
 	}
-	written := slices.ContainsFunc(c.Files, func(f deployment.File) bool { return f.Path == place.Path })
+	written := slices.ContainsFunc(c.Files, func(f deployment.EmbeddedFile) bool { return f.Path == place.Path })
 	if written || strings.Contains(c.Scripts, path.Base(place.Path)) || c.Spec.Get("encryptionConfig").True() {
 		return
 	}

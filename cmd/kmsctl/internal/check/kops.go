@@ -20,12 +20,12 @@ func (c *checker) kopsCluster() {
 	c.kopsFields()
 	c.kopsEtcdMembers()
 
-	assets := map[string][]deployment.File{} // the entries for each path that we need
+	assets := map[string][]deployment.EmbeddedFile{} // the entries for each path that we need
 	var paths []string
 	need := func(file string) {
 		if assets[file] == nil {
 			paths = append(paths, file)
-			assets[file] = slices.DeleteFunc(slices.Clone(c.Files), func(f deployment.File) bool { return f.Path != file })
+			assets[file] = slices.DeleteFunc(slices.Clone(c.Files), func(f deployment.EmbeddedFile) bool { return f.Path != file })
 		}
 	}
 	for _, p := range c.plugins {
@@ -84,10 +84,10 @@ func (c *checker) kopsEtcdMembers() {
 }
 
 // kopsDelivery judges whether the assets for one path reach every node that runs kube-apiserver.
-func (c *checker) kopsDelivery(assets []deployment.File) {
+func (c *checker) kopsDelivery(assets []deployment.EmbeddedFile) {
 	// reaches reports whether a node of that role, in that instance group or else any, gets the file.
 	reaches := func(role, group string) bool {
-		return slices.ContainsFunc(assets, func(f deployment.File) bool {
+		return slices.ContainsFunc(assets, func(f deployment.EmbeddedFile) bool {
 			roles := f.Entry.Get("roles")
 			return (f.Group == "" || group == "" || f.Group == group) && (len(roles.Items()) == 0 || slices.Contains(roles.Texts(), role))
 		})

@@ -111,7 +111,7 @@ func ignoresManifests(join yamlfile.Node) bool {
 
 func (c *checker) clusterAPIJoin() {
 	config := c.Spec.Get("kubeadmConfigSpec")
-	i := slices.IndexFunc(c.Files, func(f deployment.File) bool { return strings.HasPrefix(f.Path, releases.ManifestsDir+"/") })
+	i := slices.IndexFunc(c.Files, func(f deployment.EmbeddedFile) bool { return strings.HasPrefix(f.Path, releases.ManifestsDir+"/") })
 	if i < 0 || config.Get("useExperimentalRetryJoin").True() {
 		return
 	}

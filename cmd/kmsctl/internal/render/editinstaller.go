@@ -111,7 +111,7 @@ func (s *stager) embedded(stage *stageFiles) (changed []embeddedFile, dropped []
 		}
 	}
 	return slices.DeleteFunc(changed, func(f embeddedFile) bool {
-		return slices.ContainsFunc(s.Today.Installer.Files, func(held deployment.File) bool {
+		return slices.ContainsFunc(s.Today.Installer.Files, func(held deployment.EmbeddedFile) bool {
 			return held.Path == f.Path && plan.Same(held.Content, []byte(f.content))
 		})
 	}), dropped

@@ -148,7 +148,7 @@ func sameProvider(a encconfig.Provider) func(encconfig.Provider) bool {
 // the host, or nil if the plan does not show it, and whether it puts one there.
 func (s *stage) delivered(onHost string) ([]byte, bool) {
 	if s.installer != nil {
-		if i := slices.IndexFunc(s.installer.Files, func(f deployment.File) bool { return f.Path == onHost }); i >= 0 {
+		if i := slices.IndexFunc(s.installer.Files, func(f deployment.EmbeddedFile) bool { return f.Path == onHost }); i >= 0 {
 			return s.installer.Files[i].Content, true
 		}
 	}

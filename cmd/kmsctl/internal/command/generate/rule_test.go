@@ -164,7 +164,7 @@ func readNode(t *testing.T, dir string) modelNode {
 	running := node.Plugins[0]
 	n.plugin = &modelPlugin{Config: running.Config, upstream: running.Program == upstreamBinary || running.Container.Get("image").Text() == upstreamImage}
 	file := func(path string) []string {
-		if i := slices.IndexFunc(node.Files, func(f deployment.File) bool { return f.Path == path }); i >= 0 {
+		if i := slices.IndexFunc(node.Files, func(f deployment.EmbeddedFile) bool { return f.Path == path }); i >= 0 {
 			return strings.Fields(string(node.Files[i].Content))
 		} else if path == "" {
 			return nil

@@ -1,5 +1,5 @@
 // Package deployment reads the files that install a KMS plugin, and works out
-// what they put on a control-plane node. Package rules judges the result.
+// what they put on a control-plane node. Package check judges the result.
 package deployment
 
 import (
@@ -21,8 +21,8 @@ type Node struct {
 	Objects    []Object            // policies, RBAC, namespaces and the like
 
 	Installer Installer
-	Spec      yamlfile.Node // of a kops Cluster or a KubeadmControlPlane, or a ClusterConfiguration
-	Files     []File        // what the installer writes to the node
+	Spec      yamlfile.Node  // of a kops Cluster or a KubeadmControlPlane, or a ClusterConfiguration
+	Files     []EmbeddedFile // what the installer writes to the node
 	// Companions are kubeadm's other documents in the file of a ClusterConfiguration, less those among Objects.
 	Companions []yamlfile.Node
 	// Scripts is the text of the commands that the installer runs on the node,
@@ -73,9 +73,9 @@ func (n *Node) File() string {
 
 // Source is the file that something was read from.
 type Source struct {
-	Path   string // absolute; for an embedded file, its path on the node
-	Static bool   // the kubelet reads the file's folder
-	File   *File  // set for a file that an installer's document holds
+	Path   string        // absolute; for an embedded file, its path on the node
+	Static bool          // the kubelet reads the file's folder
+	File   *EmbeddedFile // set for a file that an installer's document holds
 
 	dir   string   // the folder of the file on disk
 	words []string // of its name
@@ -88,8 +88,8 @@ func (s Source) Ignored() bool { return s.Static && strings.HasPrefix(path.Base(
 // repository's that has the same name.
 func (s Source) OnNode() bool { return strings.HasSuffix(path.Dir(s.Path), releases.ManifestsDir) }
 
-// File is a kops file asset or one of Cluster API's files.
-type File struct {
+// EmbeddedFile is one that an installer's document holds: a kops file asset, or one of Cluster API's files.
+type EmbeddedFile struct {
 	Path    string
 	Entry   yamlfile.Node
 	Group   string // the kops instance group that it is limited to, if any

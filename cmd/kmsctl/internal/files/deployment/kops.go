@@ -78,7 +78,7 @@ func (l *loader) readKopsAssets(node *Node, spec yamlfile.Node, group string, in
 		node.Scripts += hook.Get("manifest").Text() + " " + strings.Join(hook.Get("execContainer", "command").Texts(), " ") + "\n"
 	}
 	for _, asset := range spec.Get("fileAssets").Items() {
-		file := File{Path: KopsAssetPath(asset), Entry: asset, Group: group}
+		file := EmbeddedFile{Path: KopsAssetPath(asset), Entry: asset, Group: group}
 		content := asset.Get("content")
 		data := []byte(content.Text())
 		if asset.Get("isBase64").True() {

@@ -116,7 +116,7 @@ func (l *loader) finishKubeadm(node *Node) parts {
 
 	var embedded parts
 	for _, entry := range config.Get("files").Items() {
-		file := File{Path: path.Clean(entry.Get("path").Text()), Entry: entry}
+		file := EmbeddedFile{Path: path.Clean(entry.Get("path").Text()), Entry: entry}
 		node.LivenessPatched = node.LivenessPatched || path.Base(file.Path) == releases.LivenessPatchFile
 		content, data, ok := l.fileContent(node, file)
 		if !ok {
@@ -134,7 +134,7 @@ func (l *loader) finishKubeadm(node *Node) parts {
 }
 
 // fileContent returns the decoded content of one of Cluster API's files, and where it stands.
-func (l *loader) fileContent(node *Node, file File) (content yamlfile.Node, data []byte, ok bool) {
+func (l *loader) fileContent(node *Node, file EmbeddedFile) (content yamlfile.Node, data []byte, ok bool) {
 	content = file.Entry.Get("content")
 	steps := strings.Split(file.Entry.Get("encoding").Text(), "+")
 	if from := file.Entry.Get("contentFrom", "secret"); from.Exists() {

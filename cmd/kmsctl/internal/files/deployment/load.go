@@ -185,7 +185,7 @@ func (l *loader) reportBroken(broken *yamlfile.Error) {
 }
 
 // readEmbedded reads a file that an installer's document holds.
-func (l *loader) readEmbedded(node *Node, file File, content yamlfile.Node, data []byte, in Source, into *parts) {
+func (l *loader) readEmbedded(node *Node, file EmbeddedFile, content yamlfile.Node, data []byte, in Source, into *parts) {
 	if !l.expand(len(content.Text()), content.Pos()) {
 		return
 	}
@@ -240,7 +240,7 @@ func (l *loader) readDocuments(docs []yamlfile.Node, source Source, into *parts)
 			into.nodes = append(into.nodes, readControlPlane(o, kind, corrected))
 		case kind == "ConfigMap" && o.Name() == "kubeadm-config" && source.File == nil:
 			content := doc.Get("data", "ClusterConfiguration")
-			l.readEmbedded(&Node{}, File{Path: "ClusterConfiguration", Entry: content}, content, []byte(content.Text()), source, into)
+			l.readEmbedded(&Node{}, EmbeddedFile{Path: "ClusterConfiguration", Entry: content}, content, []byte(content.Text()), source, into)
 		case slices.Contains(supportingKinds, kind):
 			into.objects = append(into.objects, o)
 		}

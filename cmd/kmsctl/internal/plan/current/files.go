@@ -23,7 +23,7 @@ func absolute(name string) string {
 // the files on disk, it is the one whose path ends alike, or else its name.
 func (c *Cluster) File(onNode string) ([]byte, error) {
 	if c.Installer != nil {
-		if i := slices.IndexFunc(c.Installer.Files, func(f deployment.File) bool { return f.Path == onNode && f.Content != nil }); i >= 0 {
+		if i := slices.IndexFunc(c.Installer.Files, func(f deployment.EmbeddedFile) bool { return f.Path == onNode && f.Content != nil }); i >= 0 {
 			return c.Installer.Files[i].Content, nil
 		}
 	}
