@@ -43,6 +43,8 @@ const (
 
 	// Endpoint is the name of the load balancer, which serves on port 6443.
 	Endpoint = "api.example.com"
+	// Context is the kubeconfig's only context.
+	Context = "kubernetes-admin@kubernetes"
 	// Exec is a value for kmsctl's --exec that goes through ssh and sudo.
 	Exec = "ssh {node} sudo sh -s"
 
@@ -79,6 +81,7 @@ type Cluster struct {
 	dir     string
 	cgroup  cgroup
 	network *network
+	enter   []string // the command that runs another on the workstation
 	client  atomic.Pointer[http.Client]
 
 	mu         sync.Mutex
@@ -87,8 +90,8 @@ type Cluster struct {
 }
 
 // Start boots a cluster from saved disks, and waits until every node serves.
-// It first waits its turn, since one cluster runs for each of the machine's
-// processors. The first call on a machine makes the disks, which takes minutes.
+// It first waits its turn, since only a few clusters run at once. The first
+// call on a machine makes the disks, which takes minutes.
 func Start(t testing.TB, options Options) *Cluster {
 	t.Helper()
 	options.Nodes = cmp.Or(options.Nodes, 3)
@@ -160,6 +163,14 @@ func (c *Cluster) Names() string {
 		names = append(names, n.Name)
 	}
 	return strings.Join(names, ",")
+}
+
+// InstallKmsctl puts kmsctl on every node that is there now.
+func (c *Cluster) InstallKmsctl() {
+	c.t.Helper()
+	for _, n := range c.Nodes() {
+		n.Install("kmsctl", Program(c.t, "kmsctl"))
+	}
 }
 
 // AwaitReady waits until every node's kube-apiserver is ready.

@@ -51,9 +51,10 @@ func lockAny(t testing.TB, paths ...string) *os.File {
 }
 
 // takeTurn holds one of the machine's places for a cluster until the test ends.
+// A cluster mostly waits, so there is one more place than there are processors.
 func takeTurn(t testing.TB) {
 	var places []string
-	for i := range runtime.NumCPU() {
+	for i := range runtime.NumCPU() + 1 {
 		places = append(places, cachePath(t, fmt.Sprintf("place-%d.lock", i)))
 	}
 	began := time.Now()
@@ -124,14 +125,15 @@ func cgroupOf(t testing.TB, dir string) cgroup {
 
 func (g cgroup) child(name string) cgroup { return cgroup(filepath.Join(string(g), name)) }
 
-// create returns the attributes that start a process in the cgroup, and end it with this one.
+// create returns the attributes that start a process in the cgroup, away from
+// the terminal, and end it with this one.
 func (g cgroup) create(t testing.TB) syscall.SysProcAttr {
 	t.Helper()
 	must.Do(t, os.MkdirAll(string(g), 0o755))
 	dir, err := os.Open(string(g))
 	must.Do(t, err)
 	t.Cleanup(func() { dir.Close() })
-	return syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: int(dir.Fd()), Pdeathsig: syscall.SIGKILL}
+	return syscall.SysProcAttr{Setsid: true, UseCgroupFD: true, CgroupFD: int(dir.Fd()), Pdeathsig: syscall.SIGKILL}
 }
 
 // remove ends the processes in the cgroup and below it, and no others.

@@ -12,6 +12,10 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/rig"
 )
 
+// KubeadmFlags let kubeadm join and kubeadm upgrade run on these nodes.
+const KubeadmFlags = "--patches /etc/kubeadm-patches" +
+	" --ignore-preflight-errors SystemVerification,NumCPU,FileContent--proc-sys-net-ipv4-ip_forward"
+
 // NewNode boots a machine that has the next name and is not yet in the cluster,
 // and waits until it takes ssh.
 func (c *Cluster) NewNode() *Node {
@@ -41,8 +45,7 @@ func (c *Cluster) JoinCommand() string {
 	n := c.servingNode()
 	n.WriteFile("/run/kubeadm.yaml", render("init.yaml")) // Without it, kubeadm would look up its latest release.
 	return n.Sh(`key=$(kubeadm init phase upload-certs --upload-certs --config /run/kubeadm.yaml | tail -n 1)
-		kubeadm token create --print-join-command --certificate-key "$key"`) + " --patches /etc/kubeadm-patches" +
-		" --ignore-preflight-errors SystemVerification,NumCPU,FileContent--proc-sys-net-ipv4-ip_forward"
+		kubeadm token create --print-join-command --certificate-key "$key"`) + " " + KubeadmFlags
 }
 
 // Join runs kubeadm join, and waits until the node serves.

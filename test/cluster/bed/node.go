@@ -69,7 +69,6 @@ func (n *Node) PowerOn() {
 		must.Do(t, os.MkdirAll(filepath.Join(n.dir, folder), 0o755))
 	}
 	attributes := c.cgroup.child(n.Name).create(t)
-	attributes.Setsid = true
 	attributes.Cloneflags = syscall.CLONE_NEWPID | syscall.CLONE_NEWNET | syscall.CLONE_NEWNS |
 		syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC | syscall.CLONE_NEWCGROUP
 	n.init = c.startLogged(n.dir, &attributes, bash(render("boot.sh"), n.Name, n.IP, c.parts.layer+":"+c.parts.debian))

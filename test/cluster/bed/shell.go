@@ -74,7 +74,7 @@ func (s Shell) logged(title string, args []string) rig.Result {
 	began := time.Now()
 	result := s.run(args)
 	s.t.Logf("%s %s$ %s\n%s%s(exit status %d after %.0fs)", began.Format(time.TimeOnly), s.host, title,
-		lastLines(result.Stderr, 100), lastLines(result.Stdout, 100), result.Code, time.Since(began).Seconds())
+		lastLines(result.Stderr, 200), lastLines(result.Stdout, 200), result.Code, time.Since(began).Seconds())
 	return result
 }
 

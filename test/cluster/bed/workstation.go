@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 
+	"mvdan.cc/sh/v3/syntax"
+
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/rig"
 )
@@ -31,7 +33,7 @@ func (c *Cluster) startWorkstation() {
 	attributes := c.cgroup.child("workstation").create(t)
 	env := c.workstationEnv()
 	first := attributes
-	first.Cloneflags, first.Setsid = syscall.CLONE_NEWNET|syscall.CLONE_NEWNS, true
+	first.Cloneflags = syscall.CLONE_NEWNET | syscall.CLONE_NEWNS
 	registry := c.startLogged(c.dir, &first, bash(render("workstation.sh"), filepath.Join(c.parts.debian, "usr/bin/docker-registry")))
 	t.Cleanup(func() { end(registry) })
 
@@ -46,14 +48,30 @@ func (c *Cluster) startWorkstation() {
 		return conn.Close()
 	})
 
+	// With --wd, nsenter would open the folder before it joins the mounts.
+	c.enter = []string{"nsenter", "--target", pid, "--net", "--mount", "env", "--chdir", c.Home}
 	c.Shell = Shell{t, "workstation", func(args []string) *exec.Cmd {
-		// With --wd, nsenter would open the folder before it joins the mounts.
-		enter := []string{"--target", pid, "--net", "--mount", "env", "--chdir", c.Home}
-		cmd := exec.Command("nsenter", append(enter, args...)...)
+		cmd := exec.Command(c.enter[0], slices.Concat(c.enter[1:], args)...)
 		own := attributes
 		cmd.Env, cmd.SysProcAttr = slices.Clone(env), &own
 		return cmd
 	}}
+}
+
+// EntryScript returns a script that runs its arguments on the workstation, or
+// else a shell, with more variables in the environment.
+func (c *Cluster) EntryScript(variables ...string) string {
+	var words []string
+	for _, word := range slices.Concat(c.workstationEnv(), variables, c.enter) {
+		words = append(words, must.Get(syntax.Quote(word, syntax.LangBash)))
+	}
+	return fmt.Sprintf(`#!/bin/bash -e
+members=%s/cgroup.procs
+grep -qs . "$members" || { echo "the cluster has ended; run make cluster" >&2; exit 1; }
+echo $$ >"$members" # to end with the cluster
+(($# > 0)) || set -- bash --norc
+exec env -i TERM="${TERM:-dumb}" PS1='workstation:\W\$ ' %s "$@"
+`, c.cgroup.child("workstation"), strings.Join(words, " "))
 }
 
 func (c *Cluster) furnishWorkstation() {
