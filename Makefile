@@ -23,7 +23,7 @@ E2E     := ./test/e2e/... ./cmd/kmsctl/internal/storage/etcd
 NO_PEER := test -n "$$PEER_BINARY" || echo "NOT RUN: the swap with the upstream plugin; set PEER_BINARY to a build of it"
 NO_CRD  := test -n "$$KOPS_CRD" || echo "NOT RUN: the kops spec against its CRD; set KOPS_CRD to that file"
 
-.PHONY: build daemon kmsctl install demo test lint lint-kops e2e e2e-full e2e-node bench soak fuzz test-aws reference clean help
+.PHONY: build daemon kmsctl install demo test lint lint-kops e2e e2e-full e2e-cluster cluster cluster-down bench soak fuzz test-aws reference clean help
 
 build: daemon kmsctl ## Build bin/aws-encryption-provider and bin/kmsctl
 
@@ -44,7 +44,7 @@ test: ## Run the tests that need only Go (RACE=1 adds the race detector)
 	$(OFFLINE) $(GOTEST) ./...
 
 lint: ## Check formatting, then run go vet and golangci-lint
-	@unformatted=$$(gofmt -l $$(go list -tags e2e -f '{{.Dir}}' ./...) test/kops test/clusterapi); \
+	@unformatted=$$(gofmt -l $$(go list -tags e2e -f '{{.Dir}}' ./...) test/kops test/clusterapi test/kubernetes137); \
 		test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	go vet -tags e2e ./...
 	golangci-lint run
@@ -66,8 +66,15 @@ e2e-full: lint-kops ## The same, with older Kubernetes releases, kops, Cluster A
 	@$(NO_PEER)
 	@$(NO_CRD)
 
-e2e-node: ## Run the image as a static pod under a real kubelet (root, Linux)
-	$(OFFLINE) go test -tags e2e -count=1 -timeout 30m -v ./test/node
+e2e-cluster: ## Test on real kubeadm control planes (root, Linux); RUN picks tests, and SHORT=1 only the README's path
+	$(OFFLINE) go test -tags e2e -count=1 -parallel 8 -timeout 90m -v $(if $(SHORT),-short -run '^TestReadme$$',-run '$(RUN)') ./test/cluster
+	@$(NO_PEER)
+
+cluster: ## Leave three real nodes running, to try the product with no AWS account (root, Linux)
+	@$(OFFLINE) test/cluster/standing/cluster.sh up
+
+cluster-down: ## End and remove that cluster
+	@test/cluster/standing/cluster.sh down
 
 bench: ## Measure the daemon and kmsctl; PEER_BINARY adds the upstream plugin
 	$(OFFLINE) go test -tags e2e -p 1 -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 90m -v ./test/bench/...
@@ -96,4 +103,4 @@ clean: ## Remove what the build made
 	rm -rf bin dist
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
