@@ -3,9 +3,11 @@
 package bed
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -15,6 +17,15 @@ import (
 // makeSettings give the workstation, the nodes and the images one build. Its
 // version is fixed, so that a commit does not make it stale.
 var makeSettings = []string{"VERSION=v0.0.0-bed", "PLATFORMS=linux/amd64", "STAGE=.cache/stage"}
+
+var programTargets = []string{"stage-daemon/linux/amd64", "stage-kmsctl/linux/amd64"}
+
+// pushRule is the workstation's Makefile. It runs the checkout's make push on
+// the programs as they were built, whatever has been edited since.
+func pushRule(t testing.TB) string {
+	return fmt.Sprintf("push:\n\t@$(MAKE) --silent -C '%s' push %s --assume-old=%s\n",
+		rig.Root(t), strings.Join(makeSettings, " "), strings.Join(programTargets, " --assume-old="))
+}
 
 // Program returns the path of kmsctl or aws-encryption-provider, as the images hold it.
 func Program(t testing.TB, name string) string {
@@ -31,8 +42,7 @@ func buildProduct(t testing.TB) {
 	if productBuilt.Load() {
 		return
 	}
-	targets := []string{"stage-daemon/linux/amd64", "stage-kmsctl/linux/amd64"}
-	onMachine(t, slices.Concat([]string{"make", "-C", root}, makeSettings, targets)...)
+	onMachine(t, slices.Concat([]string{"make", "-C", root}, makeSettings, programTargets)...)
 	onMachine(t, "env", "CGO_ENABLED=0", "go", "build", "-C", root, "-trimpath", "-buildvcs=false", "-o", os.DevNull, "./packaging")
 	productBuilt.Store(true)
 }

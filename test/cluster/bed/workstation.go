@@ -89,7 +89,7 @@ func (c *Cluster) furnishWorkstation() {
 		"home/.ssh/id_ed25519":     must.ReadFile(t, c.parts.keys, "id_ed25519"),
 		"home/.ssh/known_hosts":    "cp* " + must.ReadFile(t, c.parts.debian, "etc/ssh/ssh_host_ed25519_key.pub"),
 		"home/.docker/config.json": fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, Registry, login),
-		"home/Makefile":            fmt.Sprintf("push:\n\t@$(MAKE) --silent -C '%s' push %s\n", rig.Root(t), strings.Join(makeSettings, " ")),
+		"home/Makefile":            pushRule(t),
 	} {
 		must.WriteFile(t, filepath.Join(c.dir, name), content)
 	}
