@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
@@ -52,6 +53,9 @@ type Task struct {
 	Dir string
 	// Restart has each node restart its plugin and kube-apiserver, once it has the last stage.
 	Restart bool
+
+	// clusterFlags name the cluster, in a command that the report prints.
+	clusterFlags string
 }
 
 func (t Task) hasNarrowPolicy() bool {
@@ -176,6 +180,7 @@ func (o *Options) Run(cmd *cobra.Command, task Task) error {
 	stop := o.user.keepTalking()
 	report, err := o.Rollout.Run(cmd.Context())
 	stop()
+	task.clusterFlags = o.clusterFlags()
 	if printErr := o.output.Print(cmd.OutOrStdout(), report, func() string { return describeEnd(task, report) }); printErr != nil {
 		return errors.Join(err, printErr)
 	}
@@ -183,6 +188,15 @@ func (o *Options) Run(cmd *cobra.Command, task Task) error {
 		return terminal.FailedError{Message: err.Error()}
 	}
 	return err
+}
+
+func (o *Options) clusterFlags() (flags string) {
+	for _, flag := range [][2]string{{"kubeconfig", o.api.Kubeconfig}, {"context", o.api.ContextName()}} {
+		if quoted, err := syntax.Quote(flag[1], syntax.LangPOSIX); err == nil && flag[1] != "" {
+			flags += " --" + flag[0] + " " + quoted
+		}
+	}
+	return flags
 }
 
 // take checks the flags against a task, and sets the run up for it.

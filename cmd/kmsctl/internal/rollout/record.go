@@ -65,7 +65,7 @@ func (r *Rollout) saveRecord(ctx context.Context, stage int) error {
 		return nil
 	}
 	record := &Record{PlanID: node.PlanID(r.Plan), Changes: r.Plan.Changes, Stage: stage, Stages: r.last()}
-	if !r.Plan.ReplacesNodes && !hashesSecrets(r.Plan) {
+	if !r.Plan.ReplacesNodes && !betraysSecret(r.Plan) {
 		record.Plan = r.Plan
 	}
 	servers, _ := r.API.Servers(ctx) // the step itself waits for one that does not answer
@@ -79,12 +79,14 @@ func (r *Rollout) saveRecord(ctx context.Context, stage int) error {
 	return nil
 }
 
-// hashesSecrets reports whether a plan is of the first release and names secrets
-// by their hashes, which would let a reader of the ConfigMap guess at them.
-func hashesSecrets(p *plan.Plan) bool {
-	return slices.ContainsFunc(p.Stages, func(s plan.Stage) bool {
-		return slices.ContainsFunc(s.Files(), func(f plan.File) bool { return strings.Contains(f.Content, "<from the node: ") })
-	})
+// betraysSecret reports whether a plan must stay out of the cluster. It may carry
+// a credential that the user typed or, if it is of the first release, the hash of one.
+func betraysSecret(p *plan.Plan) bool {
+	betrays := func(f plan.File) bool {
+		_, carries := plan.Conceal(f.Content, plan.Redact([]byte(f.Content)))
+		return carries || strings.Contains(f.Content, "<from the node: ")
+	}
+	return slices.ContainsFunc(p.Stages, func(s plan.Stage) bool { return slices.ContainsFunc(s.Files(), betrays) })
 }
 
 // Record implements API.

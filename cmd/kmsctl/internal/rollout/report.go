@@ -134,6 +134,9 @@ func describeEnd(task Task, r Report) string {
 	for _, backup := range r.BackupsLeft {
 		fmt.Fprintf(&b, "The backup %s holds any plaintext or local key of its time. Move it somewhere safe, or delete it.\n", backup)
 	}
+	if p.FirstEncryption && !p.ReplacesNodes {
+		fmt.Fprintf(&b, "A new control-plane node needs these files before it joins: kmsctl node-files%s | ssh NODE sudo tar -xC /\n", task.clusterFlags)
+	}
 	switch {
 	case p.FirstEncryption && r.HistoryCleared:
 		b.WriteString("etcd's history is cleared. Its write-ahead logs and every older backup still hold plaintext, so replace the credentials that matter.\n")

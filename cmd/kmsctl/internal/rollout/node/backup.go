@@ -28,7 +28,7 @@ func (h Host) Backup(ctx context.Context, r Request) (string, error) {
 	if err := os.MkdirAll(h.Tree.Real(folder), 0o700); err != nil {
 		return "", err
 	}
-	for _, file := range h.ConfigurationPaths() {
+	for _, file := range h.Tree.ConfigurationPaths(h.installed()) {
 		saved, err := h.Read(file)
 		if err == nil && saved != nil {
 			err = h.Write(plan.File{Path: path.Join(folder, "files", file), Mode: "0600"}, saved.Data)
