@@ -46,6 +46,7 @@ type world struct {
 	objects                []object
 	ticks, starts, backups int
 	denied                 string // a node that may not use the key
+	mayNotRead             bool   // the test has stored what no server reads
 	apiNeeds               *simNode
 	reportsHash            bool // as Kubernetes does from 1.34
 	forgotten              int  // a stage whose configuration the installer is not given
@@ -125,7 +126,7 @@ func (w *world) tick() {
 	}
 	for _, n := range w.nodes {
 		for _, o := range w.objects {
-			if n.server.runs() && n.plugin.startAt.IsZero() && (n.plugin.runs() || n.brokenPlugin == 0) && !w.reads(n.server.stage, n.plugin.stage, o) && !w.t.Failed() {
+			if n.server.runs() && n.plugin.startAt.IsZero() && (n.plugin.runs() || n.brokenPlugin == 0) && !w.reads(n.server.stage, n.plugin.stage, o) && !w.mayNotRead && !w.t.Failed() {
 				w.t.Errorf("%s, with the server of stage %d and the plugin of stage %d, cannot read %+v, after %q", n.name, n.server.stage, n.plugin.stage, o, w.changes)
 			}
 		}
@@ -234,6 +235,12 @@ func (w *world) run(edits ...func(*rollout.Rollout)) (rollout.Report, error) {
 		Local:   func(ctx context.Context, r node.Request) node.Answer { a, _ := w.Call(ctx, "a", r); return a },
 		Confirm: func(string) error { return nil }, Offer: func(string) bool { return true },
 		Note: func(string) {}, Warn: func(string) {},
+	}
+	r.Configs = map[int][]byte{}
+	for stage, config := range w.configs {
+		if config != nil {
+			r.Configs[stage] = config
+		}
 	}
 	for _, edit := range edits {
 		edit(r)

@@ -34,4 +34,3 @@ func (h Host) files() ([]Copy, error) {
 	}
 	return copies, nil
 }
-
