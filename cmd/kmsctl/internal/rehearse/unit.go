@@ -37,7 +37,9 @@ func (s *spare) startUnit(ctx context.Context, stage Stage, p *deployment.Plugin
 		}
 		_, _ = run(ctx, "journalctl", "--sync") // an old one lacks the option, and may miss the last line
 		log, _ := run(ctx, "journalctl", "--output=cat", "--lines=12", "--unit="+s.unit())
-		return "", fmt.Errorf("%s failed under systemd: %s", p.Program, lastWords(strings.ReplaceAll(log, s.unit()+": ", "")))
+		lines := strings.Split(strings.ReplaceAll(log, s.unit()+": ", ""), "\n")
+		lines = slices.DeleteFunc(lines, func(line string) bool { return strings.Contains(line, s.unit()) }) // such as "Starting …"
+		return "", fmt.Errorf("%s failed under systemd: %s", p.Program, lastWords(strings.Join(lines, "\n")))
 	}, nil
 }
 
