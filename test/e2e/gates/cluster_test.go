@@ -63,7 +63,7 @@ func startCluster(t *testing.T, version string, auditFlags ...string) *cluster {
 	c.second.Args = append(c.second.Args, "--service-account-issuer="+c.first.URL)
 	c.second.Launch()
 	c.secrets = c.first.Fill("app", 10)
-	c.grantDocumentedRole("change.md", "kmsctl-migrate")
+	c.grantDocumentedRole("by-hand.md", "kmsctl-migrate")
 	c.grantDocumentedRole("monitoring.md", "kmsctl-status")
 	c.installAudit(auditFlags)
 	c.second.WaitReady()

@@ -169,13 +169,13 @@ func restartThenExpiry(t *testing.T, s scene) {
 	s.wantMigrated()
 }
 
-// leastPrivilege runs with the role that docs/change.md gives.
+// leastPrivilege runs with the role that docs/by-hand.md gives.
 func leastPrivilege(t *testing.T, s scene) {
 	kubeconfig := s.api.KubeconfigFor("operator")
 	run := kmsctl(t, "migrate", "--kubeconfig", kubeconfig, s.flag(), "--servers", s.api.URL)
 	must.Contain(t, wantExit(t, run.Run(t), 2).Stderr, "may not list or get or patch secrets")
 
-	_, role, _ := strings.Cut(must.ReadFile(t, rig.Root(t), "docs", "change.md"), "```yaml\n")
+	_, role, _ := strings.Cut(must.ReadFile(t, rig.Root(t), "docs", "by-hand.md"), "```yaml\n")
 	role, _, _ = strings.Cut(role, "```")
 	kubectl(t, s.api, role, "create", "-f", "-")
 	kubectl(t, s.api, "", "create", "clusterrolebinding", "kmsctl-migrate", "--clusterrole=kmsctl-migrate", "--user=operator")

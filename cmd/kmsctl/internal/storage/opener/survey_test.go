@@ -44,7 +44,7 @@ func reader(t *testing.T, rules string, p Plugin) *Opener {
 
 func daemon(flags ...string) Plugin {
 	settings := must.Get(config.Parse(flags))
-	return must.Get(Cold(settings, settings.Keys[0]))
+	return must.Get(newCold(settings, settings.Keys[0]))
 }
 
 func open(t *testing.T, db *storagetest.DB) *etcd.Snapshot {

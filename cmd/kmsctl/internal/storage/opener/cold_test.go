@@ -11,10 +11,10 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/keyring"
 )
 
-// Cold returns a Plugin that answers as a daemon would that has just started
+// newCold returns a Plugin that answers as a daemon would that has just started
 // with these settings, on key's socket. It runs in this process, with this
 // process's AWS credentials, so no running daemon's flags or cache can help it.
-func Cold(settings config.Config, key config.Key) (Plugin, error) {
+func newCold(settings config.Config, key config.Key) (Plugin, error) {
 	client, err := awskms.New(setup.AWS(settings, key))
 	if err != nil {
 		return nil, err
