@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/check"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/configure"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/demo"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/doctor"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/generate"
@@ -20,6 +21,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/kek"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/keygen"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/migrate"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/nodefiles"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/recover"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/rekey"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/command/repair"
@@ -70,7 +72,7 @@ func root() *cobra.Command {
 	cmd.AddCommand(
 		check.Command(), demo.Command(), doctor.Command(), generate.Command(), inspect.Command(), kek.Command(), keygen.Command(),
 		migrate.Command(), recover.Command(), rekey.Command(), repair.Command(), rollout.Command(), snapshot.Command(), status.Command(),
-		inpod.Command(),
+		configure.Command(), inpod.Command(), nodefiles.Command(),
 	)
 	return cmd
 }

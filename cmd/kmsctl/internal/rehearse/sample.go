@@ -94,7 +94,21 @@ func inPluginsWords(err error) error {
 	if err == nil {
 		return nil
 	}
-	return errors.New(opener.Brief(status.Convert(err).Message()))
+	return pluginError{opener.Brief(status.Convert(err).Message()), status.Code(err)}
+}
+
+// ErrDenied says that the plugin's caller lacks a grant.
+var ErrDenied = errors.New("access denied")
+
+type pluginError struct {
+	message string
+	code    codes.Code
+}
+
+func (e pluginError) Error() string { return e.message }
+
+func (e pluginError) Is(target error) bool {
+	return target == ErrDenied && e.code == codes.PermissionDenied
 }
 
 // serves reports whether a plugin answers on a socket, whatever the state of its key.

@@ -20,6 +20,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/pod"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/usertext"
 )
@@ -32,7 +33,7 @@ const (
 	configName = "encryption-config.yaml"
 )
 
-// Options are the flags of a command that carries a plan out. Call AddFlags, then SetUp, then Run.
+// Options are the flags of a command that carries a plan out. Call AddFlags, SetUp, Run and Close.
 type Options struct {
 	Rollout
 	// Root holds this machine's file system, for a proof that is made here.
@@ -40,6 +41,7 @@ type Options struct {
 	Yes  bool
 
 	api                   Cluster
+	nodeImage             string
 	exec, kmsctl, apply   string
 	beforeNode, afterNode string
 	output                terminal.Format
@@ -56,6 +58,8 @@ type Task struct {
 
 	// clusterFlags name the cluster, in a command that the report prints.
 	clusterFlags string
+	// NarrowPolicy stands in for that file of the folder, if there is no Dir.
+	NarrowPolicy []byte
 }
 
 func (t Task) hasNarrowPolicy() bool {
@@ -70,6 +74,7 @@ func (o *Options) AddReachFlags(cmd *cobra.Command) {
 	f.StringVar(&o.exec, "exec", "", "`command` that runs a script from its standard input, as root, on {node}")
 	f.StringSliceVar(&o.Nodes, "nodes", nil, "`names` for {node}, of every node with an API server (default the control plane's Nodes)")
 	f.StringVar(&o.kmsctl, "node-kmsctl", "kmsctl", "`path` of kmsctl on the nodes, for --exec")
+	pod.AddFlag(cmd, &o.nodeImage)
 }
 
 // AddFlags adds those of AddReachFlags, and the flags of a change that rollout places itself.
@@ -101,7 +106,7 @@ func (o *Options) AddInstallerFlags(cmd *cobra.Command) {
 	f.IntVar(&o.Placed, "placed", 0, "say that every node runs this `stage`, where the API cannot show it")
 }
 
-// SetUp checks the flags. It makes a Transport of --exec, and the caller may set another after it.
+// SetUp checks the flags. It makes a Transport of --exec or --node-image.
 func (o *Options) SetUp(cmd *cobra.Command) error {
 	given := cmd.Flags().Changed
 	o.Nodes = usertext.TidyList(o.Nodes)
@@ -110,6 +115,8 @@ func (o *Options) SetUp(cmd *cobra.Command) error {
 		return errors.New("--nodes or --apply is empty; give a value, or leave the flag out")
 	case given("before-node") && o.beforeNode == "", given("after-node") && o.afterNode == "":
 		return errors.New("--before-node or --after-node is empty; give a command, or leave the flag out")
+	case given("exec") && given(pod.Flag):
+		return errors.New("--exec and --node-image are two ways to reach the nodes; give one")
 	case len(distinct) < len(o.Nodes):
 		return errors.New("--nodes names a node twice; name each once")
 	case given("wait") && o.Wait <= 0:
@@ -129,6 +136,9 @@ func (o *Options) SetUp(cmd *cobra.Command) error {
 			return errors.New("--exec has no {node}, so it would reach the same machine for each of --nodes")
 		}
 		o.Transport = command
+	}
+	if given(pod.Flag) {
+		o.Transport = &podTransport{image: o.nodeImage, api: &o.api}
 	}
 	o.user = newDialogue(cmd, o.Yes)
 	o.Note, o.Warn, o.Confirm, o.Offer = o.user.note, o.user.warn, o.user.confirm, o.user.offer

@@ -128,6 +128,9 @@ func describeEnd(task Task, r Report) string {
 	if task.hasNarrowPolicy() && !slices.ContainsFunc(r.RetiredKeys, inUse) {
 		fmt.Fprintf(&b, "Once no backup needs them, %s is a policy without the old keys.\n", filepath.Join(task.Dir, plan.NarrowPolicyFile))
 	}
+	if task.Dir == "" && task.NarrowPolicy != nil && !slices.ContainsFunc(r.RetiredKeys, inUse) {
+		fmt.Fprintf(&b, "Once no backup needs them, this is a policy without the old keys: %s\n", strings.Join(strings.Fields(string(task.NarrowPolicy)), " "))
+	}
 	if r.BackupRemoved {
 		b.WriteString("The backup from before the change was removed.\n")
 	}

@@ -23,7 +23,15 @@ type Transport interface {
 var ErrUnreachable = errors.New("no connection")
 
 // A refusal is a node's own answer, as opposed to a failure to reach it.
-type refusal struct{ error }
+type refusal struct {
+	error
+	denied bool
+}
+
+// ErrDenied says that KMS refused a rehearsed plugin, which lacks a grant.
+var ErrDenied = errors.New("access denied")
+
+func (r refusal) Is(target error) bool { return r.denied && target == ErrDenied }
 
 // ask has a node carry out a request, and follows it to its end. It tries again
 // for as long as patience after the node was last heard of.
@@ -53,7 +61,7 @@ func ask(ctx context.Context, t Transport, name string, request node.Request, pa
 		case err != nil:
 			return answer, fmt.Errorf("%s: %w", name, err)
 		case answer.Error != "":
-			return answer, refusal{fmt.Errorf("%s: %s", name, answer.Error)}
+			return answer, refusal{fmt.Errorf("%s: %s", name, answer.Error), answer.Denied}
 		case answer.Running:
 			heard = time.Now()
 		default:
@@ -75,7 +83,7 @@ func (r *Rollout) ask(ctx context.Context, name string, request node.Request) (n
 	if name == "" {
 		answer := r.Local(ctx, request)
 		if answer.Error != "" {
-			return answer, refusal{fmt.Errorf("%s: %s", thisMachine, answer.Error)}
+			return answer, refusal{fmt.Errorf("%s: %s", thisMachine, answer.Error), answer.Denied}
 		}
 		return answer, nil
 	}

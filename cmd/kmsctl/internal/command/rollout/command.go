@@ -3,6 +3,7 @@ package rollout
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -21,13 +22,14 @@ func Command() *cobra.Command {
 		Short: "Carry out the stages that generate --from has planned",
 		Long: `Verify the plan in DIR, and carry it out from wherever the cluster is.
 
-With --exec it rehearses the new plugin on every node, takes a backup, and
-changes one node at a time. A node that does not come back and read everything
-goes back by itself, and the run stops. Each node needs kmsctl.
+It reaches the nodes through pods of --node-image, which are root there, or through
+--exec, for which each node needs kmsctl. It rehearses the new plugin on every
+node, takes a backup, and changes one node at a time. A node that does not come
+back and read everything goes back by itself, and the run stops.
 
-With --apply an installer changes the nodes, and --exec only checks, backs up
-and proves. With neither, it says what to do and stops; run it again after that.
-Without --exec the proofs need etcd and the key from this machine.
+With --apply an installer changes the nodes, and rollout only checks, backs up
+and proves there. With no way to the nodes, the proofs need etcd and the key from
+this machine, and without --apply it says what to do and stops.
 
 Before every stage it opens all of etcd as that stage would. It is safe to kill
 and to run again, and never disables or deletes a key.
@@ -36,7 +38,7 @@ Exit status: 0 when every server runs the last stage and etcd is proven to fit
 it, or a dry run finds nothing wrong; 1 when it stopped on the way; 2 when it
 changed nothing because it could not start.`,
 		Example: `  kmsctl rollout kms --context prod --exec 'ssh {node} sudo sh -s' --nodes cp1,cp2,cp3
-  kmsctl rollout kms --context prod --exec './ssm.sh {node}' --apply ./apply-stage.sh`,
+  kmsctl rollout kms --context prod --node-image KMSCTL_IMAGE --apply ./apply-stage.sh`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 && !onNode {
 				return errors.New("name one folder, the --out of 'kmsctl generate TARGET --from PATH'; separate --nodes with commas")
@@ -55,7 +57,12 @@ changed nothing because it could not start.`,
 			if err := o.SetUp(cmd); err != nil {
 				return err
 			}
-			return o.Run(cmd, rollout.Task{Plan: p, Dir: args[0]})
+			defer o.Close()
+			err = o.Run(cmd, rollout.Task{Plan: p, Dir: args[0]})
+			if errors.Is(err, rollout.ErrDenied) {
+				err = fmt.Errorf("%w. The plan's STEPS.md says how to grant what the nodes need", err)
+			}
+			return err
 		},
 	}
 	o.AddFlags(cmd)

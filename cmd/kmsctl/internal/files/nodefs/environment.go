@@ -1,6 +1,7 @@
 package nodefs
 
 import (
+	"cmp"
 	"maps"
 	"os"
 	"path"
@@ -137,6 +138,18 @@ func (t Tree) pluginVariables(p *deployment.Plugin, report *finding.Report) (env
 		}
 	}
 	return env, obstacle
+}
+
+// AWSFiles returns the node's paths of the shared files in which the plugin's SDK looks for credentials.
+func (t Tree) AWSFiles(p *deployment.Plugin) []string {
+	var files []string
+	for variable, name := range map[string]string{configFile: ".aws/config", credentialsFile: ".aws/credentials"} {
+		if file, onHost := OnHost(p.Process, cmp.Or(p.Env[variable], path.Join(t.home(p), name))); onHost {
+			files = append(files, file)
+		}
+	}
+	slices.Sort(files)
+	return files
 }
 
 func (t Tree) home(p *deployment.Plugin) string {

@@ -69,6 +69,7 @@ func Change(inputs []deployment.Input, o Options) (*Result, error) {
 	if o.Kubernetes == "" && !now.Kubernetes.IsZero() {
 		o.Kubernetes = now.Kubernetes.String()
 	}
+	o.Kubernetes = cmp.Or(o.Kubernetes, o.RunningKubernetes)
 
 	c := &changer{reader: newReader(o), now: now, today: now.State(), edited: now.Socket, asksForAPI: asksForAPI}
 	c.readVersions()

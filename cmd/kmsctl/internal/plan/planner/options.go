@@ -31,6 +31,8 @@ type Options struct {
 	// These are for a running cluster alone.
 	CurrentKeyARN, ManifestsDir string
 	Prune, ToUpstream, Off      bool
+	// RunningKubernetes is the release that the API reports, for files that name none.
+	RunningKubernetes string
 }
 
 // RunningFlags are those that only a running cluster takes.

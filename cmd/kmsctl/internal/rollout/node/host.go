@@ -38,14 +38,29 @@ func (h Host) Do(ctx context.Context, r Request) Answer {
 		}
 		defer lock.Close()
 	}
-	if r.Action != Files {
-		return Do(ctx, h, h, r)
+	var a Answer
+	var err error
+	switch r.Action {
+	case Files:
+		if a.Files, err = h.files(); err == nil {
+			a.LastPlan, err = h.lastBegun()
+		}
+	case JoinFiles:
+		a, err = h.joinFiles(r.WithSecrets)
+	case Enter:
+		if err = r.check(); err == nil {
+			err = h.noteBegun(r.Plan)
+		}
+		if err == nil {
+			a = Do(ctx, h, h, r)
+		}
+	default:
+		a = Do(ctx, h, h, r)
 	}
-	files, err := h.files()
 	if err != nil {
 		return Answer{Error: err.Error()}
 	}
-	return Answer{Files: files}
+	return a
 }
 
 func (h Host) lock(r Request) (*os.File, error) {

@@ -2,11 +2,13 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rehearse"
 )
 
 // Machine is a node's files and programs.
@@ -80,7 +82,7 @@ type Evidence interface {
 func Do(ctx context.Context, m Machine, e Evidence, r Request) Answer {
 	var a Answer
 	if err := do(ctx, m, e, r, &a); err != nil {
-		a.Error = err.Error()
+		a.Error, a.Denied = err.Error(), errors.Is(err, rehearse.ErrDenied)
 	}
 	return a
 }

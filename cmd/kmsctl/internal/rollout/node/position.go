@@ -1,7 +1,6 @@
 package node
 
 import (
-	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -30,8 +29,7 @@ type journal struct {
 
 // PlanID tells one plan from another.
 func PlanID(p *plan.Plan) string {
-	text, _ := p.Marshal() // it holds nothing that JSON cannot
-	return fmt.Sprintf("%.6x", sha256.Sum256([]byte(text)))
+	return Fingerprint(p)[:12]
 }
 
 // A node is a Machine whose files are known to belong to a plan.

@@ -182,7 +182,7 @@ func (v *view) tryKeys(ctx context.Context, r Request) (samples []Sample, caveat
 	for socket, name := range cold.names {
 		sample, err := cold.Try(ctx, name)
 		if err != nil {
-			return nil, nil, fmt.Errorf("%w. The plan's STEPS.md says how to grant what the nodes need", err)
+			return nil, nil, err
 		}
 		knowsID := cold.exact && !planned.Upstream && planned.KeyID != "" && sample.KeyID != ""
 		if knowsID && v.is(planned.Socket)(socket) && !plan.MatchesKeyID(planned.KeyID, sample.KeyID) {

@@ -1,6 +1,6 @@
 // Package node is the part of kmsctl rollout that runs on a control-plane node.
 // Any Request may be repeated, or cut off half-way. No local key or credential
-// is in a Request or an Answer.
+// is in a Request or an Answer, unless WithSecrets asks for it.
 package node
 
 import (
@@ -21,6 +21,7 @@ type Action string
 // These change nothing that the control plane uses.
 const (
 	Files         Action = "files"          // answers with Files; it needs no plan
+	JoinFiles     Action = "join-files"     // answers with the Files that a new node needs; it needs no plan
 	Inspect       Action = "inspect"        // answers with State
 	InspectConfig Action = "inspect-config" // answers with the ConfigFits and APIServer of State, whoever placed the files
 	Rehearse      Action = "rehearse"       // starts the plugins of each stage after Stage on spare sockets; answers with Samples
@@ -51,7 +52,7 @@ const (
 
 // IsQuick reports whether the action ends within seconds, and so need not be a job.
 func (a Action) IsQuick() bool {
-	return a == Files || a == Inspect || a == InspectConfig || a == KeepPiece
+	return a == Files || a == JoinFiles || a == Inspect || a == InspectConfig || a == KeepPiece
 }
 
 // Request is one thing for a node to do.
@@ -80,6 +81,8 @@ type Request struct {
 	// make it from the plan's files. On its way to a node it is redacted.
 	Configs map[int]string
 	Samples []Sample
+	// WithSecrets lets JoinFiles answer with local keys and credentials.
+	WithSecrets bool
 
 	// Etcd and EtcdPrefix replace what kube-apiserver's flags say.
 	Etcd       etcd.ServerOptions
@@ -117,14 +120,18 @@ func (r Request) check() error {
 // Answer is what became of a Request.
 type Answer struct {
 	Error string
+	// Denied says that the Error is KMS's refusal of a caller that lacks a grant.
+	Denied bool
 	// Running says that the job goes on. Send the same request again.
 	Running bool
 	// LacksPlan says that the node does not have the Request's KeptPlan.
 	LacksPlan bool
 
-	State   State
-	Files   []Copy
-	Samples []Sample
+	State State
+	Files []Copy
+	// LastPlan, given with Files, is the Fingerprint of the last plan in which the node took a step.
+	LastPlan string
+	Samples  []Sample
 	// Caveats say how a rehearsal differed from the plugin's own conditions.
 	Caveats []string
 	Stored  Stored
@@ -137,7 +144,7 @@ type Copy struct {
 	Data     []byte
 	Mode     fs.FileMode
 	UID, GID int
-	// Redacted says that Data has a placeholder for some local key or credential.
+	// Redacted says that Data has a placeholder for some local key or credential. JoinFiles then gives no Data.
 	Redacted bool
 }
 

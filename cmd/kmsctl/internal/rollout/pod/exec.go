@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"net/url"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/streaming/pkg/httpstream"
@@ -18,7 +17,7 @@ import (
 
 // ErrCutOff says that the stream to a pod broke or never opened, as it does when
 // kube-apiserver restarts. The command may have run, and may still run.
-var ErrCutOff = errors.New("the connection to kmsctl's pod was lost")
+var ErrCutOff = errors.New("kmsctl's pod cannot be reached")
 
 // ExitError is the status of a command that ran to its end, and failed.
 type ExitError struct{ Code int }
@@ -43,10 +42,7 @@ func (p *Pods) exec(ctx context.Context, pod string, args []string, stdin io.Rea
 	}
 	out, notes := &counter{to: cmp.Or(stdout, io.Discard)}, &receiptReader{to: cmp.Or(stderr, io.Discard)}
 	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: out, Stderr: notes})
-	switch {
-	case apierrors.IsForbidden(err):
-		return fmt.Errorf("the cluster refuses a command in kmsctl's pod (%w); allow pods/exec in %s, or reach the nodes with --exec", err, namespace)
-	case err != nil:
+	if err != nil {
 		return fmt.Errorf("%w: %w", ErrCutOff, err)
 	}
 	return notes.verdict(out.bytes)

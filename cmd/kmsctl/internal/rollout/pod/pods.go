@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/usertext"
@@ -143,7 +144,11 @@ func (p *Pods) running(ctx context.Context, node string) (string, error) {
 
 func (p *Pods) checkRelease(ctx context.Context, pod string) error {
 	var out strings.Builder
-	if err := p.exec(ctx, pod, []string{"--version"}, nil, &out, nil); err != nil {
+	switch err := p.exec(ctx, pod, []string{"--version"}, nil, &out, nil); {
+	// Later on, this answer is that of an API server that is still starting.
+	case apierrors.IsForbidden(err):
+		return fmt.Errorf("the cluster refuses a command in kmsctl's pod (%s); allow pods/exec in %s, or reach the nodes with --exec", err.Error(), namespace)
+	case err != nil:
 		return err
 	}
 	if theirs := strings.TrimPrefix(strings.TrimSpace(out.String()), "kmsctl "); !version.Same(theirs, version.String()) {

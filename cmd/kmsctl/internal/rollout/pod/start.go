@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/url"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,11 +21,14 @@ const (
 
 // start makes a Job on the node, and returns the name of its pod once that runs.
 func (p *Pods) start(ctx context.Context, name, node string) (string, error) {
-	switch err := p.cluster.Get(ctx, "/api/v1/nodes/"+url.PathEscape(node), new(corev1.Node)); {
+	var object corev1.Node
+	switch err := p.cluster.Get(ctx, "/api/v1/nodes/"+url.PathEscape(node), &object); {
 	case apierrors.IsNotFound(err):
 		return "", fmt.Errorf("the cluster has no Node %q; a pod reaches a node by the name that 'kubectl get nodes' shows", node)
 	case err != nil:
 		return "", err
+	case slices.ContainsFunc(object.Status.Conditions, isSilence):
+		return "", fmt.Errorf("%w: the node's kubelet has stopped reporting", ErrCutOff)
 	}
 	job := newJob(name, node, p.image)
 	// A refusal of the Job's own pod would show only later, in an Event.
@@ -40,6 +44,10 @@ func (p *Pods) start(ctx context.Context, name, node string) (string, error) {
 		return "", err
 	}
 	return p.await(ctx, name, node)
+}
+
+func isSilence(c corev1.NodeCondition) bool {
+	return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
 }
 
 func (p *Pods) await(ctx context.Context, job, node string) (string, error) {
