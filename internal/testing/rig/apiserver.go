@@ -17,6 +17,8 @@ import (
 type APIServerOptions struct {
 	Version string // default: Kubernetes
 	Etcd    *Etcd  // default: a new one
+	// Hostname gives it an identity of its own. That takes root on Linux.
+	Hostname string
 
 	// Providers encrypt Resources (default: secrets), and turn on the KMSv1
 	// feature gate where they need it. With none, nothing is encrypted, unless
@@ -108,6 +110,9 @@ func (s *APIServer) Launch() {
 		args = append(args, "--feature-gates=KMSv1=true")
 	}
 	s.Command = Cmd(KubeTool(s.t, "kube-apiserver", s.Version), append(args, s.Args...)...)
+	if s.Hostname != "" {
+		s.Command = Cmd("unshare", append([]string{"--uts", "sh", "-c", `hostname "$0" && exec "$@"`, s.Hostname, s.Command.Path}, s.Command.Args...)...)
+	}
 	s.Process.Start()
 }
 

@@ -108,6 +108,12 @@ func (e *Etcd) Put(values map[string][]byte) {
 	}
 }
 
+// Delete deletes every key with a prefix.
+func (e *Etcd) Delete(prefix string) {
+	e.t.Helper()
+	Cmd(EtcdTool(e.t, "etcdctl"), "--endpoints="+e.URL, "--command-timeout="+Patience.String(), "del", "--prefix", prefix).Output(e.t)
+}
+
 // Snapshot saves a snapshot with etcdctl and returns its path.
 func (e *Etcd) Snapshot() string {
 	e.t.Helper()

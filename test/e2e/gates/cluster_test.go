@@ -25,6 +25,10 @@ import (
 const (
 	region       = "eu-west-1"
 	olderRelease = "1.30.3"
+
+	leases = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+	// lostValue is stored under a key that no server has.
+	lostValue = "k8s:enc:aesgcm:v1:lost:0123456789"
 )
 
 // A cluster is two API servers that read all five providers, and write with

@@ -21,6 +21,10 @@ var wrongStates = []struct {
 	{"etcd is a restored copy", false, (*cluster).restoredCopy},
 	{"two etcds are in one list", false, (*cluster).twoEtcdsInOneList},
 	{"objects need a previous context", false, (*cluster).changedContext},
+	{"an Event cannot be decrypted, in an etcd of its own", false, (*cluster).eventsElsewhere},
+	{"another cluster in the same etcd needs the key", true, (*cluster).sharedEtcd},
+	{"a server has stopped, and may come back", false, (*cluster).stoppedServer},
+	{"a few objects among many are damaged", true, (*cluster).fewAmongMany},
 	{"identity is first", false, func(c *cluster) {
 		c.wrongFirst(c.identity, "identity (plaintext)", "--require-encrypted=secrets")
 	}},
@@ -155,7 +159,7 @@ func (c *cluster) awaitAllButCaches(server *rig.APIServer) {
 func (c *cluster) undecryptableObject() {
 	key := rig.SecretKey("app-4")
 	sound := c.etcd.Get(key)
-	c.etcd.Put(map[string][]byte{key: []byte("k8s:enc:aesgcm:v1:lost:0123456789")})
+	c.etcd.Put(map[string][]byte{key: []byte(lostValue)})
 	want(c.t, 1, c.migrate("admin"), "default/app-4: the API server cannot decrypt it", "9 unchanged")
 	want(c.t, 1, c.audit, "app-4")
 	want(c.t, 1, c.inspect("--require-key", c.key), "app-4")

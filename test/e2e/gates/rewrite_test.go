@@ -16,7 +16,6 @@ import (
 
 // duringRollout holds a rollout's lock while do runs.
 func (c *cluster) duringRollout(do func()) {
-	const leases = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 	c.send(http.MethodPost, leases, `{"metadata":{"name":"kmsctl-rollout","annotations":{"aws-encryption-provider/progress":"stage 2 of 3"}},
 		"spec":{"holderIdentity":"laptop/1/x","renewTime":%q}}`, time.Now().UTC().Format(metav1.RFC3339Micro))
 	do()

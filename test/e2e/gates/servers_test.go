@@ -6,9 +6,13 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/rig"
@@ -92,4 +96,34 @@ func TestWait(t *testing.T) {
 		t.Errorf("exit status %d:\n%s", code, migrate.Log())
 	}
 	want(t, 0, c.statusProof("admin"), "10 secrets with kms:v2:right under "+c.keyID)
+}
+
+// stoppedServer leaves the lease of a server that nothing has replaced.
+func (c *cluster) stoppedServer() {
+	c.send(http.MethodPost, leases, `{"metadata":{"name":"stopped","labels":{"apiserver.kubernetes.io/identity":"kube-apiserver",
+		"kubernetes.io/hostname":"kube-apiserver-6d8f7b9c4-x7k2p"}},"spec":{"renewTime":%q}}`, time.Now().Add(-time.Minute).UTC().Format(metav1.RFC3339Micro))
+	for _, gate := range []rig.Command{c.migrate("admin"), c.statusProof("admin")} {
+		want(c.t, 1, c.discovering(gate), "kube-apiserver-6d8f7b9c4-x7k2p, which stopped")
+	}
+	c.send(http.MethodDelete, leases+"/stopped", "")
+}
+
+// A hosted control plane replaces its pod, whose lease stays for an hour.
+func TestAReplacedPodIsLetGo(t *testing.T) {
+	rig.NeedFull(t)
+	if rig.Cmd("unshare", "--uts", "true").Run(t).Code != 0 {
+		t.Skip("a host name of its own for kube-apiserver takes root")
+	}
+	t.Parallel()
+	kms := rig.StartKMS(t)
+	plugin := rig.StartPlugin(t, rig.PluginOptions{Key: kms.CreateKey(region), Endpoint: kms.URL()})
+	api := rig.StartAPIServer(t, rig.APIServerOptions{Hostname: "kube-apiserver-6d8f7b9c4-x7k2p", Providers: []rig.Provider{rig.KMSv2("aws", plugin.Socket)}})
+	api.Fill("app", 1)
+	api.Hostname = "kube-apiserver-79c5bd6f8-h2j4l"
+	api.Restart()
+
+	// For half a minute the old pod might only be slow to renew.
+	proof := rig.Cmd(rig.Kmsctl(t), "status", "--kubeconfig", api.Kubeconfig, "--root", t.TempDir(), "--etcd-endpoints", api.Etcd.URL, "--require-key", plugin.Key)
+	want(t, 0, rig.Cmd(rig.Kmsctl(t), "migrate", "--kubeconfig", api.Kubeconfig, "--require-key-id", plugin.Key, "--wait=2m"), "only 1 of 2")
+	want(t, 0, proof, "\nPROVEN")
 }

@@ -72,3 +72,20 @@ func (c *cluster) twoEtcdsInOneList() {
 		}
 	})
 }
+
+// sharedEtcd has another cluster, under another prefix, that needs a key which this one does not.
+func (c *cluster) sharedEtcd() {
+	other := c.kms.CreateKey(region)
+	want(c.t, 0, c.inspect("--require-unused", other))
+	plugin := rig.StartPlugin(c.t, rig.PluginOptions{Key: other, Endpoint: c.kms.URL()})
+	neighbour := rig.StartAPIServer(c.t, rig.APIServerOptions{
+		Version: c.first.Version, Etcd: c.etcd, Providers: []rig.Provider{rig.KMSv2("aws", plugin.Socket)}, Args: []string{"--etcd-prefix=/neighbour"},
+	})
+	neighbour.Fill("app", 1)
+	neighbour.Kill()
+	want(c.t, 1, c.inspect("--require-unused", other), "/neighbour/secrets/")
+	want(c.t, 0, c.statusProof("admin"))
+	wantFailure(c.t, c.statusProof("admin", "--etcd-prefix=/neighbour", "--require-key", other))
+	wantFailure(c.t, c.inspect("--etcd-prefix=/mistyped", "--require-key", c.key))
+	c.etcd.Delete("/neighbour/")
+}
