@@ -48,6 +48,9 @@ func TestAuditFinishesARotation(t *testing.T) {
 	c.first.Restart()
 	c.second.Restart()
 	c.duringRollout(func() { c.wantChanged(0, func() { want(t, 1, c.audit, "none: a rollout is under way") }) })
+	c.kubectl("", "-n", "kube-system", "create", "configmap", "kmsctl-rollout", `--from-literal=record.json={"stage":2,"stages":3}`)
+	c.wantChanged(0, func() { want(t, 1, c.audit, "none: a rollout is under way", "UNFINISHED, at stage 2 of 3") })
+	c.kubectl("", "-n", "kube-system", "delete", "configmap", "kmsctl-rollout")
 	must.Contain(t, c.keyID, "material=")
 	c.wantChanged(10, func() {
 		want(t, 0, c.audit, "Rewritten    10 objects", "10 secrets with kms:v2:right under "+c.keyID+"\n", "\nPROVEN")

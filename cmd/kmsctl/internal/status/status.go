@@ -3,17 +3,23 @@
 package status
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/pod"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyname"
 )
+
+// recordTimeout keeps a report from waiting for an API server, as a rollout would.
+const recordTimeout = 10 * time.Second
 
 // Options say which cluster to look at, and what to prove.
 type Options struct {
@@ -135,11 +141,17 @@ func (g *gatherer) findAudit(ctx context.Context) {
 
 // findRollout returns nil if no change is known to be under way.
 func (g *gatherer) findRollout(ctx context.Context) (*Rollout, error) {
-	holder, err := g.cluster.HolderOf(ctx, cluster.RolloutLock)
+	holder, errHolder := g.cluster.HolderOf(ctx, cluster.RolloutLock)
 	if holder != nil && holder.Running {
 		return &Rollout{Running: true, Host: holder.Host, Progress: holder.Progress}, nil
 	}
-	return nil, err
+	ctx, cancel := context.WithTimeout(ctx, recordTimeout)
+	defer cancel()
+	record, errRecord := (&rollout.Cluster{Cluster: g.cluster}).Record(ctx)
+	if record != nil {
+		return &Rollout{Progress: fmt.Sprintf("stage %d of %d", record.Stage, record.Stages)}, nil
+	}
+	return nil, cmp.Or(errHolder, errRecord)
 }
 
 // recognise makes the servers' hashes readable, by the key ids that are stored

@@ -69,6 +69,7 @@ func (j Job) access() []runtime.Object {
 		rule("list", "", "nodes"), // to tell a replaced node from a stopped API server
 	}
 	local := []rbacv1.PolicyRule{rule("list", "coordination.k8s.io", "leases"), rule("list", "", "pods"), rule("list", "batch", "jobs")}
+	local = append(local, rule("get", "", "configmaps", cluster.RolloutLock)) // the record of an unfinished change
 	for _, name := range cluster.Probeable {
 		if encconfig.Covers(j.Resources, encconfig.ParseResource(name), encconfig.Newest) {
 			local = append(local, rule("create", "", name), rule("delete", "", name, cluster.ProbeName))

@@ -47,7 +47,7 @@ func (r report) text() string {
 	s.WriteByte('\n')
 	s.field("Rollout", r.rolloutLines()...)
 	switch {
-	case r.Rollout != nil && (r.Agree == nil || !*r.Agree):
+	case r.Rollout != nil && r.Rollout.Running && (r.Agree == nil || !*r.Agree):
 		s.field("Agreement", "not until the rollout has ended")
 	case r.Agree == nil:
 		s.field("Agreement", "unknown: "+r.Unknown.Agree)
