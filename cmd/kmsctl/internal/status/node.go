@@ -71,7 +71,7 @@ func (q Query) Answer(ctx context.Context) Answer {
 	return a
 }
 
-// readEtcd scans etcd once.
+// readEtcd scans the cluster's prefix, once.
 func (a *Answer) readEtcd(ctx context.Context, flags *locate.Flags, q *EtcdQuery) error {
 	store, err := flags.Open(ctx)
 	if err != nil {
@@ -88,8 +88,8 @@ func (a *Answer) readEtcd(ctx context.Context, flags *locate.Flags, q *EtcdQuery
 			return err
 		}
 	}
-	taken, err := census.Take(ctx, store, q.Key != nil)
-	if err != nil {
+	taken := census.New(store, q.Key != nil)
+	if err := store.Scan(ctx, taken); err != nil {
 		return err
 	}
 	a.Stored = &Stored{Source: store.Kind, Revision: store.Revision(), Groups: []census.Group{}}

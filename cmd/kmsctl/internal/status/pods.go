@@ -10,6 +10,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
@@ -22,7 +23,8 @@ const (
 	RelayCommand  = "relay"
 )
 
-const relayDialTimeout = 3 * time.Second
+// relayTimeout bounds both a relay's dial and its end.
+const relayTimeout = 5 * time.Second
 
 // startPods keeps the control-plane nodes on which a pod runs, and reaches the
 // API servers through the first. It returns why each of the others has none.
@@ -98,15 +100,24 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 // A relayedConn is a connection that a node has made.
 type relayedConn struct {
 	net.Conn
-	failure error // set before the far end closes
+	failure atomic.Pointer[error] // why the relay has ended, which says more than a closed pipe
+	closed  func()
 }
 
-func (c *relayedConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	if errors.Is(err, io.EOF) && c.failure != nil {
-		err = c.failure
+func (c *relayedConn) Read(p []byte) (int, error) { return c.explain(c.Conn.Read(p)) }
+
+func (c *relayedConn) Write(p []byte) (int, error) { return c.explain(c.Conn.Write(p)) }
+
+func (c *relayedConn) explain(n int, err error) (int, error) {
+	if failure := c.failure.Load(); err != nil && failure != nil {
+		return n, *failure
 	}
 	return n, err
+}
+
+func (c *relayedConn) Close() error {
+	c.closed()
+	return c.Conn.Close()
 }
 
 // lossy drops what comes for a connection that has been closed, so that the
@@ -122,9 +133,12 @@ func (w lossy) Write(p []byte) (int, error) {
 // server, so the operator's credentials never reach the pod.
 func (g *gatherer) dialFromNode(ctx context.Context, address string) net.Conn {
 	near, far := net.Pipe()
-	conn := &relayedConn{Conn: near}
+	ctx, abandon := context.WithCancel(ctx)
+	conn := &relayedConn{Conn: near, closed: func() { time.AfterFunc(relayTimeout, abandon) }}
 	g.relays.Go(func() {
-		conn.failure = g.runOn(ctx, g.nodes[0], []string{RelayCommand, "--", address}, far, lossy{far})
+		if err := g.runOn(ctx, g.nodes[0], []string{RelayCommand, "--", address}, far, lossy{far}); err != nil {
+			conn.failure.Store(&err)
+		}
 		far.Close()
 	})
 	return conn
@@ -132,7 +146,7 @@ func (g *gatherer) dialFromNode(ctx context.Context, address string) net.Conn {
 
 // Relay joins in and out to a TCP connection, until either side ends.
 func Relay(ctx context.Context, address string, in io.Reader, out io.Writer) error {
-	conn, err := (&net.Dialer{Timeout: relayDialTimeout}).DialContext(ctx, "tcp", address)
+	conn, err := (&net.Dialer{Timeout: relayTimeout}).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return err
 	}
