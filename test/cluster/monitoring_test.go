@@ -22,9 +22,18 @@ func monitoringCommand(t *testing.T, c *bed.Cluster, text string) string {
 	return fmt.Sprintf("CONTEXT=$(kubectl config current-context) KEY_ARN=%s KMSCTL_IMAGE=%s\n%s", c.Key, bed.KmsctlImage, line)
 }
 
-func TestStatusThroughPods(t *testing.T) {
+// TestMonitoring runs the commands of docs/monitoring.md.
+func TestMonitoring(t *testing.T) {
 	t.Parallel()
-	c := bed.Start(t, bed.Options{Setup: bed.Encrypted})
+	c := bed.Start(t, bed.Options{Setup: func(c *bed.Cluster) {
+		c.Key = c.NewKey()
+		c.Encrypt("--key", c.Key, "--track-key-material")
+	}})
+	auditFinishesARotation(t, c)
+	statusThroughPods(t, c)
+}
+
+func statusThroughPods(t *testing.T, c *bed.Cluster) {
 	for _, n := range c.Nodes() {
 		n.StopSSH()
 		n.DropFromWorkstation(6443)
@@ -44,15 +53,10 @@ func TestStatusThroughPods(t *testing.T) {
 	result := c.Try(proof + " --servers 127.0.0.1:1")
 	must.Equal(t, "exit status", result.Code, 1)
 	must.Contain(t, result.Stdout, "NOT PROVEN", "stored in plaintext", "cp2:/etc/systemd/system/kms.service", "connection refused")
-	c.Await("the pods to go", "test -z \"$(kubectl -n kube-system get jobs --output name)\"")
+	c.Await("the pods to go", "test -z \"$(kubectl -n kube-system get jobs --output name | grep -v kmsctl-audit)\"")
 }
 
-func TestAuditFinishesARotation(t *testing.T) {
-	t.Parallel()
-	c := bed.Start(t, bed.Options{Setup: func(c *bed.Cluster) {
-		c.Key = c.NewKey()
-		c.Encrypt("--key", c.Key, "--track-key-material")
-	}})
+func auditFinishesARotation(t *testing.T, c *bed.Cluster) {
 	c.Sh(monitoringCommand(t, c, "--rewrite"))
 	if applied := c.Try(monitoringCommand(t, c, "apply -f")); applied.Code != 0 || applied.Stderr != "" {
 		t.Fatalf("kubectl apply says: %s", applied.Stderr)
