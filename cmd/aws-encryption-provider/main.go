@@ -59,7 +59,7 @@ func run() int {
 	for _, w := range s.Warnings {
 		log.Warn("check this flag", "flag", w.Flag, "cause", w.Cause, "remedy", w.Fix)
 	}
-	tuneCollector(s)
+	limitMemory(s)
 	if err := serve(ctx, s, log, newRegistry(stderr.metric())); err != nil {
 		log.Error("cannot serve", "error", err.Error())
 		return exitFailed

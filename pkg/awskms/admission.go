@@ -1,8 +1,6 @@
 package awskms
 
 import (
-	"context"
-	"errors"
 	"slices"
 	"sort"
 	"sync"
@@ -10,299 +8,183 @@ import (
 )
 
 const (
-	// maxAtKMS bounds the requests that a process has at KMS. More would only
-	// wait for the processor, each with a connection and a deep stack.
-	maxAtKMS = 160
-	// While KMS is slow the bound rises, up to maxAtSlowKMS, so that it still
-	// allows slowRate requests a second. If KMS falls silent it goes there at once:
-	// those who waited for the first slow answer would be sent too late.
-	maxAtSlowKMS = 512
-	slowRate     = 400
-	// maxWaiting bounds the requests that a process has waiting for a place.
-	maxWaiting = 2048
+	// maxAtKMS bounds the attempts that a process has at KMS, and maxWaiting
+	// those that wait for their turn. Both are there for memory: an attempt has a
+	// connection and a deep stack.
+	maxAtKMS   = 720
+	maxWaiting = 2304
+	// waitersPerPlace take as much memory as one attempt, and so its place.
+	waitersPerPlace = 4
+	// minShare is what a lane may have of each, whatever the others hold.
+	minShare = 4
 
-	// A key with fewer than fairShare requests at KMS may take one of
-	// reservedPlaces beyond the bound, so that a key whose calls hang does not
-	// stop the others.
-	fairShare      = 16
-	reservedPlaces = 32
-	// reservedHedges is how many second attempts may run beyond the bound.
-	reservedHedges = 48
-
-	// minWindow is how few requests a throttled key is brought down to.
-	minWindow      = 4
-	forgetThrottle = 5 * time.Second
+	// While KMS answers, a lane has only as many first attempts there as fullRate
+	// a second need, and at least minBusy. More would only wait for the processor,
+	// and each would cost a handshake. One that seems hung does not count.
+	fullRate = 1500
+	minBusy  = 160
 )
 
-var (
-	// errOverloaded refuses a request while KMS works.
-	errOverloaded = errors.New("the request would wait too long")
-	// errHeldUp refuses a request that waits because KMS fails or throttles.
-	errHeldUp = errors.New("KMS holds up the queue")
-)
-
-// admission decides which requests go to KMS, which wait and which are
+// admission decides which attempts go to KMS, which wait and which are
 // refused. Probes do not ask it.
 type admission struct {
-	mu       sync.Mutex
-	inside   int
-	reserved int // of those inside, how many hold one of the reservedPlaces
-	hedges   int
-	waiting  int
-	queued   []*gate // those with waiters
+	mu      sync.Mutex
+	inside  int
+	waiting int
+	queued  []*lane // those with tickets that wait
 }
 
-// processAdmission is shared by all Clients, as the processor and memory are.
+// processAdmission is shared by all Clients, as the memory is.
 var processAdmission = new(admission)
 
-// gate is one key's way into an admission, whose mu guards it.
-//
-// Its window halves at each throttle and grows by one at each success. A
-// request stays ahead of newer ones through its retries, so under a quota none
-// is starved.
-type gate struct {
-	all *admission
-
-	inside   int
-	reserved int
-	waiters  []*waiter // in order of arrival
-
-	window    int
-	throttles int // since the last success
-	narrowed  time.Time
-
-	latency time.Duration // a moving average of successful attempts
-	sampled time.Time     // the last success
-	heard   time.Time     // the last answer, or when the gate was last empty
+// ticket is one attempt's claim to a place at KMS.
+type ticket struct {
+	lane *lane
+	// arrived is when the request did, so that it stays ahead of newer ones
+	// through its retries.
+	arrived time.Time
+	// extra marks an attempt that repeats another, and is paid from the budget.
+	extra   bool
+	granted chan struct{} // closed when the ticket has a place
+	busy    *time.Timer   // runs while the attempt counts among its lane's busy ones
 }
 
-type waiter struct {
-	arrived  time.Time
-	admitted chan struct{}
-}
-
-func (a *admission) newGate() *gate { return &gate{all: a, window: maxAtSlowKMS} }
-
-// enter admits a request that arrived at arrived. After a nil error the caller
-// must leave.
-//
-// A request waits only if it can expect its answer within four fifths of its
-// time. Otherwise a long queue would send every request too late.
-func (g *gate) enter(ctx context.Context, arrived time.Time) error {
-	a := g.all
-	a.mu.Lock()
-	if g.inside == 0 {
-		g.heard = arrived
-	}
-	if g.hasRoom() {
-		g.take()
-		a.mu.Unlock()
-		return nil
-	}
-	patience := time.Hour
-	if deadline, ok := ctx.Deadline(); ok {
-		patience = deadline.Sub(arrived)*4/5 - g.latency
-	}
-	wait := g.latency * time.Duration(a.waiting) / time.Duration(g.bound())
-	if wait >= patience || a.waiting >= maxWaiting && len(g.waiters) >= fairShare {
-		defer a.mu.Unlock()
-		return g.refusal()
-	}
-	w := g.queue(arrived)
-	a.mu.Unlock()
-
-	late := time.NewTimer(patience)
-	defer late.Stop()
-	select {
-	case <-w.admitted:
-		return nil
-	case <-late.C:
-	case <-ctx.Done():
-	}
-	var err error
-	g.change(func() {
-		if g.unqueue(w) {
-			err = g.refusal()
-		}
-	})
-	if err != nil && errors.Is(ctx.Err(), context.Canceled) {
-		return ctx.Err()
-	}
-	return err
-}
-
-// refusal says whose fault it is that the queue is too long.
-func (g *gate) refusal() error {
-	if g.inside >= g.window && g.window < maxAtSlowKMS || g.silent() {
-		return errHeldUp
-	}
-	return errOverloaded
-}
-
-// yield sends a throttled request back to its place in the queue, and rests
-// the slot that it had. If the request itself rested, newer ones would use up
-// the quota meanwhile. It returns with the request inside again.
-func (g *gate) yield(ctx context.Context, arrived time.Time) {
-	var w *waiter
-	g.change(func() {
-		w = g.queue(arrived)
-		time.AfterFunc(pause(1+g.throttles/minWindow), g.leave) // longer with each round of the slots
-	})
-	select {
-	case <-w.admitted:
-	case <-ctx.Done():
-		g.change(func() {
-			if g.unqueue(w) {
-				g.take()
-			}
-		})
-	}
-}
-
-// stay takes a place beside the caller's, whatever the bound. It needs a leave
-// of its own.
-func (g *gate) stay() { g.change(g.take) }
-
-func (g *gate) leave() {
-	g.change(func() {
-		g.inside--
-		g.all.inside--
-		if g.reserved > 0 {
-			g.reserved--
-			g.all.reserved--
-		}
-	})
-}
-
-// startHedge reports whether there is room for a second attempt beside a first.
-// If so, the caller must call endHedge.
-func (g *gate) startHedge() (ok bool) {
-	g.change(func() {
-		a := g.all
-		if ok = a.hedges < reservedHedges || a.inside+a.hedges < g.bound(); ok {
-			a.hedges++
-		}
-	})
-	return ok
-}
-
-func (g *gate) endHedge() { g.change(func() { g.all.hedges-- }) }
-
-// hedgeAfter is how long an attempt runs before it seems hung rather than slow.
-func (g *gate) hedgeAfter() time.Duration {
-	g.all.mu.Lock()
-	defer g.all.mu.Unlock()
-	return g.overdue()
-}
-
-// succeeded records an attempt that KMS answered after took.
-func (g *gate) succeeded(took time.Duration) {
-	g.change(func() {
-		if g.latency == 0 {
-			g.latency = took
-		}
-		// One answer among many counts for little, so that a moment's stall does
-		// not get requests refused.
-		now := time.Now()
-		weight := min(max(now.Sub(g.sampled).Seconds(), 1.0/maxAtKMS), 1.0/4)
-		g.latency += time.Duration(weight * float64(took-g.latency))
-		g.window, g.throttles, g.sampled, g.heard = min(g.window+1, maxAtSlowKMS), 0, now, now
-	})
-}
-
-// refused records a verdict against an attempt. KMS is not silent then.
-func (g *gate) refused() { g.change(func() { g.heard = time.Now() }) }
-
-// admit lets in those for whom KMS's silence has made room.
-func (g *gate) admit() { g.change(func() {}) }
-
-func (g *gate) throttled() {
-	g.change(func() {
-		g.window, g.throttles, g.narrowed = max(g.window/2, minWindow), g.throttles+1, time.Now()
-	})
-}
-
-// change applies f under the lock, and admits as many as then fit, oldest first.
-func (g *gate) change(f func()) {
-	a := g.all
+// ask returns a ticket that has a place or waits for one, which the caller must
+// release. It returns nil if none could be expected within patience.
+func (l *lane) ask(arrived time.Time, extra bool, patience time.Duration) (t *ticket, waits bool) {
+	a := l.all
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	f()
-	if g.window < maxAtSlowKMS && time.Since(g.narrowed) > forgetThrottle {
-		g.window = maxAtSlowKMS
+	if l.inside == 0 {
+		l.heard = time.Now()
 	}
+	t = &ticket{lane: l, arrived: arrived, extra: extra, granted: make(chan struct{})}
+	if len(*t.queue()) == 0 && t.mayGo() {
+		t.grant()
+		return t, false
+	}
+	var wait time.Duration
+	if !extra { // which goes ahead of the first attempts
+		wait = l.latency * time.Duration(len(l.first)) / time.Duration(max(l.inside, 1))
+	}
+	if wait >= patience || !l.withinShare(l.waiting(), maxWaiting-a.waiting) {
+		return nil, false
+	}
+	t.enqueue()
+	a.dispatch()
+	return t, true
+}
+
+// release gives up t's place, at KMS or in the queue.
+func (t *ticket) release() {
+	a := t.lane.all
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !t.dequeue() {
+		t.endBusy()
+		t.lane.inside--
+		a.inside--
+		a.dispatch()
+	}
+}
+
+// The functions below need the lock.
+
+// withinShare reports whether a lane that holds so many of something may take
+// another. The more it holds, the more it must leave free, so lanes that hang
+// never take all, and those that compete end up with equal shares.
+func (l *lane) withinShare(held, free int) bool { return held < max(l.weight*free, minShare) }
+
+// dispatch grants as many tickets as may go, oldest first.
+func (a *admission) dispatch() {
 	for {
-		var next *gate
-		for _, q := range a.queued {
-			if q.hasRoom() && (next == nil || q.waiters[0].arrived.Before(next.waiters[0].arrived)) {
-				next = q
+		var next *ticket
+		for _, l := range a.queued {
+			for _, queue := range [][]*ticket{l.extra, l.first} {
+				if len(queue) > 0 && queue[0].mayGo() && (next == nil || queue[0].arrived.Before(next.arrived)) {
+					next = queue[0]
+				}
 			}
 		}
 		if next == nil {
 			return
 		}
-		w := next.waiters[0]
-		next.unqueue(w)
-		next.take()
-		close(w.admitted)
+		next.dequeue()
+		next.grant()
 	}
 }
 
-// The methods below need the lock.
-
-func (g *gate) overdue() time.Duration { return max(hedgeDelay, 2*g.latency) }
-
-func (g *gate) silent() bool { return time.Since(g.heard) >= g.overdue() }
-
-func (g *gate) bound() int {
-	if g.silent() {
-		return maxAtSlowKMS
-	}
-	return min(max(int(g.latency.Seconds()*slowRate), maxAtKMS), maxAtSlowKMS)
-}
-
-func (g *gate) hasRoom() bool {
-	return g.inside == 0 || g.inside < g.window && (!g.full() || g.mayReserve())
-}
-
-func (g *gate) full() bool { return g.all.inside+max(g.all.hedges-reservedHedges, 0) >= g.bound() }
-
-func (g *gate) mayReserve() bool { return g.inside < fairShare && g.all.reserved < reservedPlaces }
-
-func (g *gate) take() {
-	if g.full() && g.mayReserve() {
-		g.reserved++
-		g.all.reserved++
-	}
-	g.inside++
-	g.all.inside++
-}
-
-// queue adds a waiter behind all that arrived no later.
-func (g *gate) queue(arrived time.Time) *waiter {
-	if len(g.waiters) == 0 {
-		g.all.queued = append(g.all.queued, g)
-	}
-	w := &waiter{arrived, make(chan struct{})}
-	i := sort.Search(len(g.waiters), func(i int) bool { return g.waiters[i].arrived.After(arrived) })
-	g.waiters = slices.Insert(g.waiters, i, w)
-	g.all.waiting++
-	return w
-}
-
-// unqueue removes w, and reports whether it was still waiting.
-func (g *gate) unqueue(w *waiter) bool {
-	switch i := slices.Index(g.waiters, w); i {
-	case -1:
+func (t *ticket) mayGo() bool {
+	l := t.lane
+	switch free := maxAtKMS - l.all.inside - l.all.waiting/waitersPerPlace; {
+	case !l.withinShare(l.inside, free):
 		return false
-	case 0: // the usual case, which need not move the others
-		g.waiters = g.waiters[1:]
-	default:
-		g.waiters = slices.Delete(g.waiters, i, i+1)
+	case t.extra:
+		return l.canPay()
 	}
-	g.all.waiting--
-	if len(g.waiters) == 0 {
-		g.all.queued = slices.DeleteFunc(g.all.queued, func(q *gate) bool { return q == g })
+	return l.busy < max(minBusy, int(l.latency.Seconds()*fullRate)) || l.silent()
+}
+
+func (t *ticket) grant() {
+	l := t.lane
+	l.inside++
+	l.all.inside++
+	close(t.granted)
+	if t.extra {
+		l.tokens -= attemptCost
+		return
+	}
+	l.busy++
+	t.busy = time.AfterFunc(hedgeDelay, func() {
+		l.all.mu.Lock()
+		defer l.all.mu.Unlock()
+		t.endBusy()
+		l.all.dispatch()
+	})
+}
+
+func (t *ticket) endBusy() {
+	if t.busy != nil {
+		t.busy.Stop()
+		t.busy = nil
+		t.lane.busy--
+	}
+}
+
+func (t *ticket) queue() *[]*ticket {
+	if t.extra {
+		return &t.lane.extra
+	}
+	return &t.lane.first
+}
+
+// enqueue puts t behind all that arrived no later.
+func (t *ticket) enqueue() {
+	l, queue := t.lane, t.queue()
+	if l.waiting() == 0 {
+		l.all.queued = append(l.all.queued, l)
+	}
+	i := sort.Search(len(*queue), func(i int) bool { return (*queue)[i].arrived.After(t.arrived) })
+	*queue = slices.Insert(*queue, i, t)
+	l.all.waiting++
+}
+
+// dequeue removes t, and reports whether it was waiting.
+func (t *ticket) dequeue() bool {
+	select {
+	case <-t.granted:
+		return false
+	default:
+	}
+	l, queue := t.lane, t.queue()
+	if i := slices.Index(*queue, t); i == 0 { // the usual case, which need not move the others
+		*queue = (*queue)[1:]
+	} else {
+		*queue = slices.Delete(*queue, i, i+1)
+	}
+	l.all.waiting--
+	if l.waiting() == 0 {
+		l.all.queued = slices.DeleteFunc(l.all.queued, func(q *lane) bool { return q == l })
 	}
 	return true
 }

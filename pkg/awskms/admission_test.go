@@ -2,7 +2,6 @@ package awskms
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -37,27 +36,27 @@ func (p *processor) script(string) step {
 
 func wantEmpty(t *testing.T, a *admission) {
 	t.Helper()
-	time.Sleep(2 * lingerTime)
+	time.Sleep(maxAttempt)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.inside != 0 || a.reserved != 0 || a.hedges != 0 || a.waiting != 0 || len(a.queued) != 0 {
-		t.Errorf("left over: %d inside, %d reserved, %d hedges, %d waiting at %d gates", a.inside, a.reserved, a.hedges, a.waiting, len(a.queued))
+	if a.inside != 0 || a.waiting != 0 || len(a.queued) != 0 {
+		t.Errorf("left over: %d inside, %d waiting in %d lanes", a.inside, a.waiting, len(a.queued))
 	}
 }
 
 func TestOverloadLevelsOff(t *testing.T) {
 	for _, keys := range []int{1, 50} {
 		faketime.Test(t, func(t *testing.T) {
-			process, cpu := new(admission), &processor{perSecond: 500}
+			process, cpu := new(admission), &processor{perSecond: 1500}
 			var clients []*scripted
 			for range keys {
 				clients = append(clients, newScriptedIn(t, process, cpu.script, "r1"))
 			}
-			// Three times what can be served arrives for ten seconds.
+			// Three times what can be served arrives for five seconds.
 			var served, atOnce, late atomic.Int64
 			var wg sync.WaitGroup
-			for i := range 15_000 {
-				time.Sleep(time.Second / 1500)
+			for i := range 22_500 {
+				time.Sleep(time.Second / 4500)
 				wg.Go(func() {
 					start := time.Now()
 					switch region, err := clients[i%keys].call(false); {
@@ -73,7 +72,7 @@ func TestOverloadLevelsOff(t *testing.T) {
 				})
 			}
 			wg.Wait()
-			if served.Load() < 5000 || late.Load() > atOnce.Load()/10 || cpu.deepest > maxAtKMS+reservedPlaces+50 {
+			if served.Load() < 7500 || late.Load() > atOnce.Load()/10 || cpu.deepest > maxAtKMS+50*minShare {
 				t.Errorf("%d keys: %d served, %d refused at once and %d later, %d at KMS", keys, served.Load(), atOnce.Load(), late.Load(), cpu.deepest)
 			}
 			for _, c := range clients {
@@ -119,11 +118,11 @@ func TestAHungKeyStopsNeitherProbesNorOtherKeys(t *testing.T) {
 		synctest.Wait()
 
 		start := time.Now()
-		probe := operation{try: func(context.Context, *region) (Result, *fault.Error) { return Result{}, nil }}
+		probe := &operation{lane: laneID{kind: reads}, try: func(context.Context, *region) (Result, *fault.Error) { return Result{}, nil }}
 		if _, err := hung.Client.attempts(t.Context(), probe, hung.source.current.Load().regions.all, true); err != nil || time.Since(start) > 0 {
 			t.Errorf("the probe took %s: %v", time.Since(start), err)
 		}
-		if lost := sound.load(2*fairShare, 10); lost != 0 || time.Since(start) > time.Second {
+		if lost := sound.load(32, 10); lost != 0 || time.Since(start) > time.Second {
 			t.Errorf("the other key lost %d, in %s", lost, time.Since(start))
 		}
 		wg.Wait()
@@ -131,7 +130,7 @@ func TestAHungKeyStopsNeitherProbesNorOtherKeys(t *testing.T) {
 	})
 }
 
-func TestASlowKMSGetsMorePlacesAndNoSecondAttempts(t *testing.T) {
+func TestASlowKMSGetsNoSecondAttempts(t *testing.T) {
 	faketime.Test(t, func(t *testing.T) {
 		s := newScripted(t, always(step{wait: 2200 * time.Millisecond}))
 		s.load(1, 1)
@@ -155,8 +154,8 @@ func TestAKMSThatTurnsSlowAtOnceLosesNoCaller(t *testing.T) {
 			}, replicas...)
 			s.load(10, 10)
 			slow.Store(true)
-			if lost := s.load(500, 3); lost != 0 {
-				t.Errorf("with the replicas %v, lost %d of 1,500", replicas, lost)
+			if lost := s.load(450, 3); lost != 0 {
+				t.Errorf("with the replicas %v, lost %d of 1,350", replicas, lost)
 			}
 			wantEmpty(t, process)
 		})
@@ -173,20 +172,22 @@ func mostAtKMS(a *admission, load func()) (most int) {
 			return most
 		case <-time.After(5 * time.Millisecond):
 			a.mu.Lock()
-			most = max(most, a.inside+a.hedges)
+			most = max(most, a.inside)
 			a.mu.Unlock()
 		}
 	}
 }
 
-func TestRefusalsAreNoSilence(t *testing.T) {
-	faketime.Test(t, func(t *testing.T) {
-		process := new(admission)
-		s := newScriptedIn(t, process, always(step{50 * time.Millisecond, fault.Revoked}))
-		if most := mostAtKMS(process, func() { s.load(600, 10) }); most != maxAtKMS {
-			t.Errorf("%d were at KMS at once, want %d", most, maxAtKMS)
-		}
-	})
+func TestAQuickKMSNeedsFewPlaces(t *testing.T) {
+	for _, answer := range []fault.Class{"", fault.Revoked} {
+		faketime.Test(t, func(t *testing.T) {
+			process := new(admission)
+			s := newScriptedIn(t, process, always(step{50 * time.Millisecond, answer}))
+			if most := mostAtKMS(process, func() { s.load(600, 10) }); most != minBusy {
+				t.Errorf("%d were at KMS at once, want %d", most, minBusy)
+			}
+		})
+	}
 }
 
 func TestSecondAttemptsCountAgainstTheBound(t *testing.T) {
@@ -206,7 +207,7 @@ func TestSecondAttemptsCountAgainstTheBound(t *testing.T) {
 				})
 			}
 		})
-		if limit := maxAtSlowKMS + reservedPlaces + reservedHedges + keys; most > limit {
+		if limit := maxAtKMS + keys*minShare; most > limit {
 			t.Errorf("%d were at KMS at once, want at most %d", most, limit)
 		}
 		wantEmpty(t, process)
@@ -218,7 +219,7 @@ func TestAThrottledReplicaDoesNotSlowTheHomeRegion(t *testing.T) {
 		s := newScripted(t, always(step{wait: 50 * time.Millisecond}), "r1")
 		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 		defer cancel()
-		probe := operation{try: func(context.Context, *region) (Result, *fault.Error) {
+		probe := &operation{lane: laneID{kind: reads}, try: func(context.Context, *region) (Result, *fault.Error) {
 			return Result{}, &fault.Error{Class: fault.Throttled}
 		}}
 		if _, err := s.Client.attempts(ctx, probe, s.source.current.Load().regions.all[1:], true); fault.ClassOf(err) != fault.Throttled {
@@ -241,7 +242,7 @@ func TestASlowKeyLeavesOthersTheirShare(t *testing.T) {
 			wg.Go(func() { slow.load(1000, 3) })
 			time.Sleep(2100 * time.Millisecond)
 			start := time.Now()
-			if lost := sound.load(fairShare, 10); lost != 0 || time.Since(start) > 100*time.Millisecond {
+			if lost := sound.load(16, 10); lost != 0 || time.Since(start) > 100*time.Millisecond {
 				t.Errorf("beside a key that takes %s, the other lost %d, in %s", wait, lost, time.Since(start))
 			}
 			wg.Wait()
@@ -259,7 +260,7 @@ func TestHungAttemptsAreRepeatedEvenWithAQueue(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), 2900*time.Millisecond)
 			defer cancel()
 			var attempts atomic.Int64
-			_, err := s.request(ctx, operation{name: fault.Decrypt, try: func(ctx context.Context, _ *region) (Result, *fault.Error) {
+			_, err := s.request(ctx, &operation{name: fault.Decrypt, try: func(ctx context.Context, _ *region) (Result, *fault.Error) {
 				if attempts.Add(1) == 1 && hangs {
 					<-ctx.Done()
 					return Result{}, &fault.Error{Class: fault.Outage, Cause: "cancelled"}
@@ -291,7 +292,7 @@ func TestAProbesCallSkipsTheQueue(t *testing.T) {
 		wg.Go(func() { s.load(2*maxWaiting, 1) })
 		synctest.Wait()
 		start := time.Now()
-		op := operation{try: func(context.Context, *region) (Result, *fault.Error) { return Result{}, nil }}
+		op := &operation{lane: laneID{kind: reads}, try: func(context.Context, *region) (Result, *fault.Error) { return Result{}, nil }}
 		if _, err := s.request(priority.ForProbe(t.Context()), op); err != nil || time.Since(start) > 0 {
 			t.Errorf("it took %s: %v", time.Since(start), err)
 		}
@@ -300,7 +301,7 @@ func TestAProbesCallSkipsTheQueue(t *testing.T) {
 }
 
 func TestAnAttemptOutlivesItsCallerForAWhile(t *testing.T) {
-	for wait, wantCancelled := range map[time.Duration]int64{lingerTime / 2: 0, forever: 1} {
+	for wait, wantCancelled := range map[time.Duration]int64{hedgeDelay / 2: 0, forever: 1} {
 		faketime.Test(t, func(t *testing.T) {
 			process := new(admission)
 			s := newScriptedIn(t, process, always(step{wait: wait}))
@@ -316,34 +317,34 @@ func TestAnAttemptOutlivesItsCallerForAWhile(t *testing.T) {
 	}
 }
 
-func TestTheOldestRequestOfAnyKeyGoesFirst(t *testing.T) {
+func TestTheOldestRequestGoesFirst(t *testing.T) {
 	faketime.Test(t, func(t *testing.T) {
-		process := new(admission)
-		gates := []*gate{process.newGate(), process.newGate()}
-		for i := range maxAtKMS {
-			if err := gates[i%2].enter(t.Context(), time.Now()); err != nil {
-				t.Fatal(err)
+		l := new(admission).newLane(mainWeight, 0)
+		var tickets []*ticket
+		for i := range minBusy + 4 {
+			ticket, _ := l.ask(time.Now().Add(-time.Duration(i)), false, time.Hour)
+			tickets = append(tickets, ticket)
+		}
+		tickets[minBusy+2].release()
+		for i, want := range []int{minBusy + 3, minBusy + 1, minBusy} {
+			tickets[i].release()
+			select {
+			case <-tickets[want].granted:
+			default:
+				t.Fatalf("ticket %d did not get place %d", want, i)
 			}
 		}
-		admitted := make(chan int, 4)
-		impatient, leave := context.WithCancel(t.Context())
-		for i, ctx := range []context.Context{t.Context(), t.Context(), impatient, t.Context()} {
-			go func() {
-				if gates[1-i%2].enter(ctx, time.Now()) == nil {
-					admitted <- i
-				}
-			}()
-			time.Sleep(time.Millisecond)
-		}
-		leave()
-		var order []int
-		for range 3 {
-			synctest.Wait()
-			gates[0].leave()
-			order = append(order, <-admitted)
-		}
-		if !slices.Equal(order, []int{0, 1, 3}) || process.inside != maxAtKMS {
-			t.Errorf("admitted %v, and %d are inside", order, process.inside)
-		}
+	})
+}
+
+func TestABusyHomeIsNotPassedOver(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
+		s := newScripted(t, func(region string) step {
+			if region != "home" {
+				t.Errorf("asked %s", region)
+			}
+			return step{500 * time.Millisecond, fault.Revoked}
+		}, "r1")
+		s.load(2*maxWaiting, 2)
 	})
 }

@@ -3,6 +3,7 @@ package awskms
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -17,17 +18,31 @@ const (
 	// maxFailoverDelay leaves a replica time to answer, however slow the home
 	// region has been.
 	maxFailoverDelay = 2 * hedgeDelay
-	// lingerTime is how long attempts go on after their caller has left.
-	// Cancelling one closes its connection, and a new one costs a handshake.
-	lingerTime = time.Second
+	// maxAttempt frees the place of an attempt that hangs under a patient caller.
+	maxAttempt = 10 * time.Second
+
+	minPause = 10 * time.Millisecond
+	maxPause = 80 * time.Millisecond
 
 	// probeFailures is how many outages a probe meets before it says so,
 	// rather than use all its time.
 	probeFailures = 4
 )
 
-// errAnswered cancels the attempts that another one outran.
-var errAnswered = errors.New("another attempt was answered")
+var (
+	// errAnswered cancels the attempts that another one outran.
+	errAnswered   = errors.New("another attempt was answered")
+	errOverloaded = &fault.Error{
+		Class: fault.Overloaded, Cause: "this plugin has more requests than it can take to KMS in time",
+		Fix: "try again shortly, or spare the calls with KMS v2, --format=envelope or --cache-size",
+	}
+)
+
+// pause is the jittered wait after so many failures in a row.
+func pause(failures int) time.Duration {
+	limit := min(minPause<<min(max(failures-1, 0), 8), maxPause)
+	return limit/2 + rand.N(limit/2)
+}
 
 type outcome struct {
 	region *region
@@ -35,220 +50,274 @@ type outcome struct {
 	err    *fault.Error
 }
 
+// attempt is one try of an operation in one region.
+type attempt struct {
+	outcome
+	lane   *lane
+	ticket *ticket // nil for a probe's
+	since  time.Time
+}
+
 // call is the state of one operation across its attempts.
 type call struct {
 	*Client
-	op    operation
-	probe bool
-	gate  *gate
+	op      *operation
+	lane    laneID
+	probe   bool
+	arrived time.Time
+	// deadline is the caller's, and sent the context of the attempts.
+	deadline time.Time
+	sent     context.Context
+	cancel   context.CancelCauseFunc
 
-	route    []*region // where it may still go, in order
-	next     int
-	tried    []*region
-	running  []running
-	outcomes chan outcome
+	route   []*region // where it may still go, in order
+	next    int
+	tried   []*region
+	queued  *attempt // the one that waits for its ticket
+	running []*attempt
+	ended   chan *attempt
+	// timer is due when the next attempt is, or when queued has waited too long.
+	timer *time.Timer
 
-	spent    int // extra attempts paid for
 	failures int
 	outages  int
-	free     bool         // the next attempt follows a throttle, which the gate paces
 	last     *fault.Error // the latest real cause
 	refusal  *fault.Error // a replica's, which only an earlier region can overrule
 }
 
-type running struct {
-	region *region
-	since  time.Time
+// attempts runs op along route until a region gives a verdict or ctx ends.
+// A probe's attempts need no ticket.
+func (c *Client) attempts(ctx context.Context, op *operation, route []*region, probe bool) (Result, error) {
+	k := c.newCall(ctx, op, route, probe)
+	won, err := k.run(ctx)
+	k.end(ctx, err)
+	if err != nil {
+		return Result{}, err
+	}
+	return won.res, nil
 }
 
-// attempts runs op along route until a region gives a verdict or ctx ends.
-// A probe's attempts are outside the budget.
-func (c *Client) attempts(ctx context.Context, op operation, route []*region, probe bool) (Result, error) {
-	k := &call{Client: c, op: op, probe: probe, gate: route[0].set.gate, route: route, outcomes: make(chan outcome)}
-	// Requests that wait for a dead region would fill every place at KMS, so it
-	// comes last until it answers a probe.
-	k.next = max(slices.IndexFunc(route, func(r *region) bool { return !r.failing() }), 0)
-	sent, cancel := context.WithCancelCause(context.WithValue(context.WithoutCancel(ctx), callerKey{}, caller{c.log, probe}))
-	res, err := k.run(ctx, sent)
+func (c *Client) newCall(ctx context.Context, op *operation, route []*region, probe bool) *call {
+	k := &call{Client: c, op: op, lane: op.lane, probe: probe, arrived: time.Now(), route: route, ended: make(chan *attempt), timer: time.NewTimer(time.Hour)}
+	var bounded bool
+	if k.deadline, bounded = ctx.Deadline(); !bounded {
+		k.deadline = k.arrived.Add(time.Hour)
+	}
+	k.sent, k.cancel = context.WithCancelCause(context.WithValue(context.WithoutCancel(ctx), callerKey{}, caller{c.log, probe}))
+	return k
+}
+
+// end disposes of the attempts that are left.
+func (k *call) end(ctx context.Context, err error) {
+	k.timer.Stop()
+	k.leaveQueue()
 	switch {
 	case err == nil || ctx.Err() == nil:
-		cancel(errAnswered)
-	case probe || len(k.running) == 0:
-		cancel(context.Cause(ctx))
+		k.cancel(errAnswered)
+	case k.probe || len(k.running) == 0:
+		k.cancel(context.Cause(ctx))
 	default:
-		k.gate.stay()
-		go k.linger(cancel)
-	}
-	return res, err
-}
-
-// linger holds a place at KMS until the attempts that a caller left have ended.
-func (k *call) linger(cancel context.CancelCauseFunc) {
-	defer k.gate.leave()
-	defer cancel(context.DeadlineExceeded)
-	over := time.After(lingerTime)
-	for range k.running {
-		select {
-		case <-k.outcomes:
-		case <-over:
-			return
-		}
+		// Cancelling an attempt closes its connection, and a new one costs a
+		// handshake. So it outlives its caller until it is overdue.
+		newest := k.running[len(k.running)-1]
+		time.AfterFunc(newest.lane.pace().overdue-time.Since(newest.since), func() { k.cancel(context.DeadlineExceeded) })
 	}
 }
 
-// run waits within ctx, for attempts that it starts within sent.
-func (k *call) run(ctx, sent context.Context) (Result, error) {
+// run returns the attempt that succeeded.
+func (k *call) run(ctx context.Context) (*attempt, error) {
 	if ctx.Err() != nil {
-		return Result{}, k.timedOut()
+		return nil, k.timedOut()
 	}
-	timer := time.NewTimer(k.launch(sent))
-	defer timer.Stop()
-	for {
+	for more := k.ask(); more || len(k.running) > 0; {
+		var granted <-chan struct{}
+		if k.queued != nil {
+			granted = k.queued.ticket.granted
+		}
 		select {
 		case <-ctx.Done():
-			return Result{}, k.timedOut()
-		case <-timer.C:
-			if ctx.Err() != nil {
-				return Result{}, k.timedOut()
+			return nil, k.timedOut()
+		case <-granted:
+			more = k.takeTurn()
+		case <-k.timer.C:
+			if more = k.queued == nil && k.ask(); !more {
+				k.leaveQueue()
 			}
-			k.gate.admit()
-			timer.Reset(k.launch(sent))
-		case o := <-k.outcomes:
-			switch over := k.settle(o); {
-			case !over && k.free && !k.probe && len(k.running) == 0:
-				k.gate.yield(ctx, k.op.arrived)
-				timer.Reset(0)
-			case !over:
-				timer.Reset(pause(k.failures))
-			case o.err != nil:
-				return Result{}, k.cause()
-			default:
-				return o.res, nil
+		case a := <-k.ended:
+			switch over := k.settle(a); {
+			case over && a.err == nil:
+				return a, nil
+			case over:
+				return nil, k.cause()
+			}
+			if k.queued != nil && !slices.Contains(k.route, k.queued.region) {
+				k.leaveQueue()
+			}
+			if k.queued == nil {
+				more = true
+				k.timer.Reset(pause(k.failures))
 			}
 		}
 	}
+	return nil, k.turnedAway()
 }
 
-// launch starts an attempt in the next region that has room and that the budget
-// allows, and returns how long to wait before another.
-func (k *call) launch(ctx context.Context) time.Duration {
+// ask starts or queues an attempt in the next region that can take one, and
+// reports whether there was any. Only an attempt that repeats another in its
+// region is paid from the budget.
+//
+// An attempt waits only while it can expect its answer in time, and a first one
+// within four fifths of it. Otherwise a long queue would send every one too late.
+func (k *call) ask() bool {
 	for range k.route {
 		r := k.route[k.next%len(k.route)]
 		k.next++
-		earlier := k.runningIn(r)
-		hedge := earlier >= 0 && !k.probe
-		if hedge && !k.gate.startHedge() {
+		a := &attempt{outcome: outcome{region: r}, lane: r.lane(k.lane)}
+		if k.probe {
+			k.start(a)
+			return true
+		}
+		pace, extra := a.lane.pace(), slices.Contains(k.tried, r)
+		tooLate := extra && pace.latency > time.Until(k.deadline)
+		if tooLate || k.avoids(a) {
 			continue
 		}
-		if !k.afford(r) {
-			if hedge {
-				k.gate.endHedge()
-			}
-			continue
+		if earlier := k.newestIn(r); earlier != nil && !a.lane.seemsHung(earlier.since) {
+			k.timer.Reset(time.Second / scoutsPerSecond)
+			return true
 		}
-		if len(k.tried) > 0 {
-			k.metrics.extraAttempt(len(k.running) > 0)
+		patience := time.Until(k.deadline) - pace.latency*5/4
+		if !extra {
+			patience = time.Until(k.deadline) - pace.latency - k.deadline.Sub(k.arrived)/5
 		}
-		if !slices.Contains(k.tried, r) {
-			k.tried = append(k.tried, r)
+		var waits bool
+		switch a.ticket, waits = a.lane.ask(k.arrived, extra, patience); {
+		case waits:
+			k.queued = a
+			k.timer.Reset(patience)
+			return true
+		case a.ticket != nil:
+			k.start(a)
+			return true
+		case !extra && pace.answers():
+			return false // a busy region is not passed over, since it may have a refusal to give
 		}
-		if earlier >= 0 {
-			r.pool.closeIfSilent(k.running[earlier].since)
-		}
-		k.running = append(k.running, running{r, time.Now()})
-		go k.attempt(ctx, r, hedge)
-		return k.hedgeAfter()
 	}
-	k.failures++
-	return pause(k.failures)
+	return false
 }
 
-// runningIn returns the index of the oldest attempt running in r, or -1.
-func (k *call) runningIn(r *region) int {
-	return slices.IndexFunc(k.running, func(a running) bool { return a.region == r })
+// avoids reports whether a's region keeps failing while another does not. Such
+// a region gets one attempt, and not the first, until it answers a probe.
+func (k *call) avoids(a *attempt) bool {
+	probed := k.lane
+	if !probed.isCurrent() {
+		probed = laneID{kind: reads}
+	}
+	works := func(r *region) bool { return !r.lane(probed).pace().failing }
+	mayWait := len(k.tried) == 0 || slices.Contains(k.tried, a.region)
+	return len(k.route) > 1 && mayWait && !works(a.region) && slices.ContainsFunc(k.route, works)
 }
 
-func (k *call) hedgeAfter() time.Duration {
-	switch {
-	case k.probe:
-		return hedgeDelay
-	case len(k.tried) < len(k.route):
-		return min(k.gate.hedgeAfter(), maxFailoverDelay)
+// takeTurn starts the attempt that has waited, unless its region has begun to
+// fail meanwhile.
+func (k *call) takeTurn() bool {
+	a := k.queued
+	if k.avoids(a) {
+		k.leaveQueue()
+		return k.ask()
 	}
-	return k.gate.hedgeAfter()
-}
-
-// attempt runs the operation once, in a goroutine of its own.
-func (k *call) attempt(ctx context.Context, r *region, hedge bool) {
-	o, start := outcome{region: r}, time.Now()
-	if !k.panics.run(func() { o.res, o.err = k.op.try(ctx, r) }) {
-		o.err = k.describe(k.op, r, errPanicked)
-	}
-	if hedge {
-		k.gate.endHedge()
-	}
-	switch {
-	case !k.speaksForRequests(r):
-	case o.err == nil:
-		k.gate.succeeded(time.Since(start))
-	case !o.err.Class.IsTransient():
-		k.gate.refused()
-	}
-	select {
-	case k.outcomes <- o:
-	case <-ctx.Done():
-	}
-}
-
-// speaksForRequests is false of a replica's probe, which says nothing of how
-// requests fare.
-func (k *call) speaksForRequests(r *region) bool { return !k.probe || !r.replica() }
-
-// afford pays for an attempt in r. The first is free unless r is failing.
-func (k *call) afford(r *region) bool {
-	if k.probe || k.free || !r.failing() && !slices.Contains(k.tried, r) {
-		k.free = false
-		return true
-	}
-	if !k.budget.spend() {
-		return false
-	}
-	k.spent++
+	k.queued, k.failures = nil, 0 // the queue sets the pace now, and not the pauses
+	k.start(a)
 	return true
 }
 
-// settle takes in an attempt's outcome, and reports whether the call is over.
-func (k *call) settle(o outcome) bool {
-	i := k.runningIn(o.region)
-	k.running = slices.Delete(k.running, i, i+1)
+// newestIn returns the latest attempt that is running in r, or nil.
+func (k *call) newestIn(r *region) *attempt {
+	for _, a := range slices.Backward(k.running) {
+		if a.region == r {
+			return a
+		}
+	}
+	return nil
+}
 
-	if o.err == nil {
-		o.region.answered()
-		k.budget.refund(k.spent)
-		k.countHungAsFailed(o.region)
+func (k *call) leaveQueue() {
+	if k.queued != nil {
+		k.queued.ticket.release()
+		k.queued = nil
+	}
+}
+
+func (k *call) start(a *attempt) {
+	if len(k.tried) > 0 {
+		k.metrics.extraAttempt(len(k.running) > 0)
+	}
+	if !slices.Contains(k.tried, a.region) {
+		k.tried = append(k.tried, a.region)
+	}
+	if earlier := k.newestIn(a.region); earlier != nil {
+		a.region.pool.closeIfSilent(earlier.since)
+	}
+	a.since = time.Now()
+	k.running = append(k.running, a)
+	go k.send(a)
+
+	switch overdue := a.lane.pace().overdue; {
+	case k.probe:
+		k.timer.Reset(hedgeDelay)
+	case len(k.tried) < len(k.route):
+		k.timer.Reset(min(overdue, maxFailoverDelay))
+	default:
+		k.timer.Reset(overdue)
+	}
+}
+
+// send runs a, in a goroutine of its own, and holds its place until it ends.
+func (k *call) send(a *attempt) {
+	ctx, cancel := context.WithTimeout(k.sent, maxAttempt)
+	defer cancel()
+	if !k.panics.run(func() { a.res, a.err = k.op.try(ctx, a.region) }) {
+		a.err = k.describe(k.op, a.region, errPanicked)
+	}
+	switch {
+	case a.err == nil:
+		a.lane.succeeded(time.Since(a.since), a.ticket != nil && a.ticket.extra)
+	case k.sent.Err() == nil:
+		a.lane.failed(a.err)
+	}
+	if a.ticket != nil {
+		a.ticket.release()
+	}
+	select {
+	case k.ended <- a:
+	case <-k.sent.Done():
+	}
+}
+
+// settle takes in an attempt that has ended, and reports whether the call is over.
+func (k *call) settle(a *attempt) bool {
+	k.running = slices.DeleteFunc(k.running, func(other *attempt) bool { return other == a })
+	if a.err == nil {
+		k.countHungAsFailed(a.region)
 		// A region behind one that has refused has no say.
-		return slices.Contains(k.route, o.region)
+		return slices.Contains(k.route, a.region)
 	}
 
 	k.failures++
-	if !o.err.Class.IsTransient() || meanings[o.err.Code].final {
-		o.region.answered()
-		return k.refused(o)
+	if !a.err.Class.IsTransient() || meanings[a.err.Code].final {
+		return k.refused(a.outcome)
 	}
-	k.last = o.err
-	if k.speaksForRequests(o.region) {
-		k.lastTrouble.Store(&trouble{o.err, time.Now()})
+	k.last = a.err
+	if a.err.OneKey && k.op.anyKey {
+		k.lane = laneID{kind: unavailableReads}
 	}
-	if o.err.Class == fault.Throttled {
-		o.region.answered()
-		if k.speaksForRequests(o.region) {
-			k.gate.throttled()
-		}
-		k.free = true
-		return false
+	// A replica's probe says nothing of how requests fare.
+	if k.lane.isCurrent() && (!k.probe || !a.region.replica()) {
+		k.lastTrouble.Store(&trouble{a.err, time.Now()})
 	}
-	o.region.failed()
-	k.outages++
+	if a.err.Class != fault.Throttled {
+		k.outages++
+	}
 	return k.probe && k.outages >= probeFailures
 }
 
@@ -266,30 +335,27 @@ func (k *call) refused(o outcome) bool {
 		outage.Cause = "the home region did not answer, and at this replica " + o.err.Cause
 		outage.Fix = "restore the route to " + o.region.home + "; data under a single-Region key reads only there"
 		k.refusal = &outage
-		k.lastTrouble.Store(&trouble{&outage, time.Now()})
 	}
 	k.route = slices.DeleteFunc(slices.Clone(k.route), func(r *region) bool { return r.rank >= o.region.rank })
 	return len(k.route) == 0
 }
 
-// countHungAsFailed records a failure for each region where an attempt hangs,
-// except the region that has answered, if any.
+// countHungAsFailed records a failure for each attempt that hangs, except in the
+// region that has answered, if any.
 func (k *call) countHungAsFailed(answered *region) {
 	for _, a := range k.running {
 		if a.region != answered && time.Since(a.since) >= hedgeDelay {
-			a.region.failed()
+			a.lane.failed(nil)
 		}
 	}
 }
 
 func (k *call) timedOut() error {
 	k.countHungAsFailed(nil)
-	if k.last == nil && k.refusal == nil && len(k.running) > 0 {
-		return k.describe(k.op, k.running[0].region, classify(k.op.name, context.DeadlineExceeded))
-	}
 	return k.cause()
 }
 
+// cause says why the call has failed.
 func (k *call) cause() error {
 	switch {
 	case k.refusal != nil:
@@ -297,5 +363,16 @@ func (k *call) cause() error {
 	case k.last != nil:
 		return k.last
 	}
-	return k.Trouble(k.op.name)
+	return k.describe(k.op, k.route[0], classify(k.op.name, context.DeadlineExceeded))
+}
+
+// turnedAway says why the call can make no further attempt. A full queue is
+// overload only while KMS answers.
+func (k *call) turnedAway() error {
+	answers := func(r *region) bool { return r.lane(k.lane).pace().answers() }
+	if len(k.tried) > 0 || !slices.ContainsFunc(k.route, answers) {
+		return k.cause()
+	}
+	k.metrics.overloads.Inc()
+	return k.describe(k.op, nil, errOverloaded)
 }

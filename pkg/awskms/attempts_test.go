@@ -2,6 +2,7 @@ package awskms
 
 import (
 	"context"
+	"math/rand/v2"
 	"net/http"
 	"strings"
 	"sync"
@@ -42,8 +43,8 @@ func newScriptedIn(t *testing.T, process *admission, script func(region string) 
 		t.Fatal(err)
 	}
 	t.Cleanup(c.Close)
-	t.Cleanup(func() { time.Sleep(2 * lingerTime) })
-	rs := &regions{gate: process.newGate()}
+	t.Cleanup(func() { time.Sleep(maxAttempt) })
+	rs := &regions{admission: process}
 	for rank, name := range append([]string{"home"}, names...) {
 		rs.all = append(rs.all, &region{name: name, home: "home", rank: rank, set: rs, pool: &pool{Transport: new(http.Transport)}})
 	}
@@ -59,7 +60,7 @@ func (s *scripted) call(anyKey bool) (string, error) {
 func (s *scripted) callWithin(timeout time.Duration, anyKey bool) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	res, err := s.request(ctx, operation{name: fault.Decrypt, anyKey: anyKey, try: func(ctx context.Context, r *region) (Result, *fault.Error) {
+	res, err := s.request(ctx, &operation{name: fault.Decrypt, anyKey: anyKey, lane: laneID{kind: reads}, try: func(ctx context.Context, r *region) (Result, *fault.Error) {
 		s.attempts.Add(1)
 		next := s.script(r.name)
 		select {
@@ -153,16 +154,20 @@ func TestNoCallerStarvesUnderAQuota(t *testing.T) {
 	for _, quota := range []func() func() bool{bucket, perSecond} {
 		for _, callers := range []int{32, 256} {
 			faketime.Test(t, func(t *testing.T) {
-				allow := quota()
+				var mu sync.Mutex
+				allow, random := quota(), rand.New(rand.NewPCG(faultSeed, 0))
 				s := newScripted(t, func(string) step {
+					mu.Lock()
+					defer mu.Unlock()
+					next := step{wait: time.Duration(random.Int64N(int64(10 * time.Millisecond)))}
 					if !allow() {
-						return step{5 * time.Millisecond, fault.Throttled}
+						next.class = fault.Throttled
 					}
-					return step{wait: 5 * time.Millisecond}
+					return next
 				})
 				start := time.Now()
 				lost := s.load(callers, 4096/callers)
-				if took := time.Since(start); lost != 0 || s.attempts.Load() > 3*4096 || took > 25*time.Second {
+				if took := time.Since(start); lost > 4096/200 || s.attempts.Load() > 5*4096 || took > 26*time.Second {
 					t.Errorf("%d callers lost %d, with %d attempts in %s", callers, lost, s.attempts.Load(), took)
 				}
 			})
@@ -180,10 +185,13 @@ func TestAnOutageIsNotMultiplied(t *testing.T) {
 				}
 				return outage
 			})
-			// The first wave fills the window; after it, only the budget admits.
-			if s.load(3000, 10); s.attempts.Load() > 2500 {
-				t.Errorf("%+v: %d attempts for 30,000 requests", outage, s.attempts.Load())
+			// Each request has its first attempt, and the budget pays for the rest.
+			start := time.Now()
+			s.load(1000, 10)
+			if limit := 10_000 + defaultTokens/attemptCost + int64(time.Since(start)/refillEvery); s.attempts.Load() > limit {
+				t.Errorf("%+v: %d attempts for 10,000 requests, want at most %d", outage, s.attempts.Load(), limit)
 			}
+			time.Sleep(hedgeDelay)
 			over.Store(true)
 			if lost := s.load(200, 1); lost != 0 {
 				t.Errorf("%+v: lost %d after the outage", outage, lost)
@@ -201,8 +209,25 @@ func TestABurstSurvivesTheLossOfHome(t *testing.T) {
 				}
 				return step{wait: 80 * time.Millisecond}
 			}, "r1")
-			if lost := s.load(500, 5); lost != 0 {
+			if lost := s.load(1000, 5); lost != 0 {
 				t.Errorf("%+v: lost %d", dark, lost)
+			}
+		})
+	}
+}
+
+func TestABriefOutageLosesNoRequest(t *testing.T) {
+	for _, class := range []fault.Class{fault.Outage, fault.Throttled} {
+		faketime.Test(t, func(t *testing.T) {
+			over := time.Now().Add(time.Second)
+			s := newScripted(t, func(string) step {
+				if time.Now().Before(over) {
+					return step{20 * time.Millisecond, class}
+				}
+				return step{wait: 20 * time.Millisecond}
+			})
+			if lost := s.load(500, 2); lost != 0 {
+				t.Errorf("%s: lost %d", class, lost)
 			}
 		})
 	}

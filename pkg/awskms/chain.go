@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os/exec"
 	"slices"
 	"sync"
 	"time"
@@ -60,10 +61,7 @@ func (c *chain) load(ctx context.Context, failures int) (*held, error) {
 	credentials, err := provider.Retrieve(ctx)
 	if err != nil {
 		descriptors.Reclaim(err, c.opts.Logger) // for the next load
-		return nil, &fault.Error{
-			Class: fault.Outage, Cause: "no AWS credentials: " + credentialsCause(err),
-			Fix: "give this node an instance role, or set --profile, --role-arn or the AWS_* variables",
-		}
+		return nil, credentialsError(err)
 	}
 	return &held{credentials: credentials, config: cfg, regions: c.regions}, nil
 }
@@ -110,14 +108,53 @@ func (c *chain) configure(ctx context.Context, region string) (aws.Config, error
 		config.WithSharedConfigProfile(c.opts.Profile),
 		config.WithHTTPClient(client),
 		config.WithLogger(logging.Nop{}),
+		config.WithWebIdentityRoleCredentialOptions(func(o *stscreds.WebIdentityRoleOptions) {
+			o.TokenRetriever = tokenFile{o.TokenRetriever}
+		}),
 	)
 	if err != nil {
 		return aws.Config{}, &fault.Error{
-			Class: fault.Outage, Cause: "no AWS credentials: the AWS configuration does not load: " + err.Error(),
+			Class: fault.Outage, Local: true, Cause: "no AWS credentials: the AWS configuration does not load: " + err.Error(),
 			Fix: "check --profile, the AWS_* variables and the files in ~/.aws",
 		}
 	}
 	return cfg, nil
+}
+
+// tokenFile gives a type to the SDK's failure to read a web-identity token.
+type tokenFile struct {
+	stscreds.IdentityTokenRetriever
+}
+
+func (f tokenFile) GetIdentityToken() ([]byte, error) {
+	token, err := f.IdentityTokenRetriever.GetIdentityToken()
+	if err != nil {
+		return nil, &fault.Error{
+			Class: fault.Outage, Local: true, Cause: "no AWS credentials: no web-identity token: " + err.Error(),
+			Fix: "check what writes that file, and that this user may read it; it is used as soon as it appears",
+		}
+	}
+	return token, nil
+}
+
+// credentialsError explains a provider's failure.
+func credentialsError(err error) *fault.Error {
+	if f, ok := errors.AsType[*fault.Error](err); ok {
+		return f
+	}
+	// The SDK runs the command with sh -c, so that is the only program it looks for.
+	if process, ok := errors.AsType[*processcreds.ProviderError](err); ok && errors.Is(process.Err, exec.ErrNotFound) {
+		return &fault.Error{
+			Class: fault.Outage, Local: true,
+			Cause: "no AWS credentials: credential_process needs the shell sh, and there is none in PATH, as in the plugin's image",
+			Fix: "run the plugin on the host under systemd, or give it an instance role, a web-identity token file, a credentials file " +
+				"that something else renews, or a helper that serves AWS_CONTAINER_CREDENTIALS_FULL_URI or AWS_EC2_METADATA_SERVICE_ENDPOINT",
+		}
+	}
+	return &fault.Error{
+		Class: fault.Outage, Cause: "no AWS credentials: " + credentialsCause(err),
+		Fix: "give this node an instance role, or set --profile, --role-arn or the AWS_* variables",
+	}
 }
 
 // credentialsCause leaves out the messages that can quote a secret.

@@ -5,12 +5,10 @@ package awskms
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -36,7 +34,7 @@ type Options struct {
 	RoleSessionName string
 	SourceARN       string
 
-	// RetryTokens is the size of the budget for extra attempts, of which
+	// RetryTokens is the size of each budget for extra attempts, of which
 	// each takes five. The default is 500.
 	RetryTokens int
 
@@ -78,7 +76,6 @@ type Client struct {
 	log     *slog.Logger
 	metrics *metrics
 	source  *source
-	budget  *budget
 
 	life context.Context // ends at Close
 	stop context.CancelFunc
@@ -93,7 +90,7 @@ type Client struct {
 
 // New returns a Client. Nothing touches the network until the first call.
 func New(opts Options) (*Client, error) {
-	c := &Client{opts: opts, log: opts.Logger, budget: newBudget(opts.RetryTokens)}
+	c := &Client{opts: opts, log: opts.Logger}
 	if opts.Key != "" {
 		var err error
 		if c.key, err = keyname.Parse(opts.Key); err != nil {
@@ -139,67 +136,15 @@ func (c *Client) Decrypt(ctx context.Context, blob []byte, encryptionContext map
 	return c.request(ctx, c.storedDecryption(blob, encryptionContext))
 }
 
-// reservation is a place at KMS that a context carries.
-type reservation struct {
-	gate    *gate
-	arrived time.Time
-}
-
-type reservationKey struct{}
-
-// Reserve waits for a place at KMS, or is refused one, as Decrypt would. A
-// Decrypt under the returned context then waits no more. After a nil error the
-// caller must call release, once.
-func (c *Client) Reserve(ctx context.Context) (reserved context.Context, release func(), err error) {
-	held := c.source.current.Load()
-	if held == nil { // Decrypt waits for credentials, and then for a place
-		return ctx, func() {}, nil
-	}
-	r := reservation{held.regions.gate, time.Now()}
-	if err := c.enter(ctx, r.gate, fault.Decrypt, r.arrived); err != nil {
-		return nil, nil, err
-	}
-	return context.WithValue(ctx, reservationKey{}, r), r.gate.leave, nil
-}
-
-// enter takes a place at g, or says why there is none.
-func (c *Client) enter(ctx context.Context, g *gate, op string, arrived time.Time) error {
-	switch err := g.enter(ctx, arrived); {
-	case errors.Is(err, errOverloaded):
-		c.metrics.overloads.Inc()
-		return &fault.Error{
-			Class: fault.Overloaded, Op: op, Key: c.opts.Key, Cause: "this plugin has more requests than it can take to KMS in time",
-			Fix: "try again shortly, or spare the calls with KMS v2, --format=envelope or --cache-size",
-		}
-	case err != nil:
-		return c.Trouble(op)
-	}
-	return nil
-}
-
 // request runs op for a caller, in whichever region will have it.
-func (c *Client) request(ctx context.Context, op operation) (Result, error) {
+func (c *Client) request(ctx context.Context, op *operation) (Result, error) {
 	held, err := c.source.get(ctx)
 	if err != nil {
 		return Result{}, c.describe(op, nil, err)
 	}
-	if priority.IsProbe(ctx) {
-		return c.attempts(ctx, op, op.regions(held), true)
-	}
-	gate := op.regions(held)[0].set.gate
-	if r, _ := ctx.Value(reservationKey{}).(reservation); r.gate == gate {
-		op.arrived = r.arrived
-	} else {
-		op.arrived = time.Now()
-		if err := c.enter(ctx, gate, op.name, op.arrived); err != nil {
-			return Result{}, err
-		}
-		defer gate.leave()
-	}
-
-	// The route may have changed during the wait.
-	res, err := c.attempts(ctx, op, op.regions(held), false)
-	if res.Replica {
+	probe := priority.IsProbe(ctx)
+	res, err := c.attempts(ctx, op, op.regions(held), probe)
+	if res.Replica && !probe {
 		c.metrics.failovers.Inc()
 	}
 	return res, err

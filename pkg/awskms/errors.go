@@ -158,7 +158,7 @@ func networkCause(err error) string {
 }
 
 // describe returns a copy of err that names the operation, key and region.
-func (c *Client) describe(op operation, r *region, err error) *fault.Error {
+func (c *Client) describe(op *operation, r *region, err error) *fault.Error {
 	f := *fault.Of(err)
 	f.Op, f.Key = op.name, op.key
 	if r != nil {
@@ -176,7 +176,7 @@ type trouble struct {
 // Trouble explains a timeout to a caller whose own request met no error: it
 // returns the latest passing failure of any recent request, as one of op.
 func (c *Client) Trouble(op string) error {
-	o := operation{name: op, key: c.opts.Key}
+	o := &operation{name: op, key: c.opts.Key}
 	if t := c.lastTrouble.Load(); t != nil && time.Since(t.at) < 5*time.Second {
 		return c.describe(o, nil, t.err)
 	}

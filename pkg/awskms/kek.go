@@ -17,7 +17,7 @@ const opGenerate = "generate a KEK"
 // GenerateWrappedKey has KMS make a 32-byte key under the Client's key, in the
 // home region. The Result has only its Blob: the caller never sees the key.
 func (c *Client) GenerateWrappedKey(ctx context.Context, encryptionContext map[string]string) (Result, error) {
-	op := operation{name: opGenerate, key: c.opts.Key}
+	op := &operation{name: opGenerate, key: c.opts.Key}
 	op.route = func(h *held) []*region { return h.regions.all[:1] }
 	op.try = func(ctx context.Context, r *region) (Result, *fault.Error) {
 		return c.send(ctx, op, r, func(signer func(*kms.Options)) (Result, middleware.Metadata, error) {

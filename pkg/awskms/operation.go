@@ -23,19 +23,18 @@ type operation struct {
 	anyKey bool
 	// route, if set, gives the only regions to ask.
 	route func(*held) []*region
-	// arrived is a request's place in the queue.
-	arrived time.Time
+	lane  laneID
 }
 
-func (op operation) regions(h *held) []*region {
+func (op *operation) regions(h *held) []*region {
 	if op.route != nil {
 		return op.route(h)
 	}
 	return h.regions.route(op)
 }
 
-func (c *Client) encryption(name keyname.Name, plaintext []byte, ec map[string]string) operation {
-	op := operation{name: fault.Encrypt, key: name.String()}
+func (c *Client) encryption(name keyname.Name, plaintext []byte, ec map[string]string) *operation {
+	op := &operation{name: fault.Encrypt, key: name.String(), lane: laneID{kind: writes}}
 	encrypt := func(ctx context.Context, r *region, name keyname.Name) (Result, *fault.Error) {
 		return c.send(ctx, op, r, func(signer func(*kms.Options)) (Result, middleware.Metadata, error) {
 			out, err := r.kms.Encrypt(ctx, &kms.EncryptInput{
@@ -109,11 +108,12 @@ func (c *Client) encryptInReplica(r *region, name keyname.Name, encrypt func(key
 
 // decryption decrypts blob with key, or with whichever key made it if key is
 // the zero Name.
-func (c *Client) decryption(key keyname.Name, blob []byte, ec map[string]string) operation {
-	op := operation{name: fault.Decrypt, key: c.opts.Key}
+func (c *Client) decryption(key keyname.Name, blob []byte, ec map[string]string) *operation {
+	op := &operation{name: fault.Decrypt, key: c.opts.Key, lane: laneID{kind: reads}}
 	input := kms.DecryptInput{CiphertextBlob: blob, EncryptionContext: orNil(ec)}
 	if key.IsARN() {
 		op.key, input.KeyId = key.String(), aws.String(key.String())
+		op.lane = laneID{earlierReads, op.key}
 	}
 	op.try = func(ctx context.Context, r *region) (Result, *fault.Error) {
 		return c.send(ctx, op, r, func(signer func(*kms.Options)) (Result, middleware.Metadata, error) {
@@ -131,7 +131,7 @@ func (c *Client) decryption(key keyname.Name, blob []byte, ec map[string]string)
 }
 
 // storedDecryption decrypts a blob from outside, in any region that may.
-func (c *Client) storedDecryption(blob []byte, ec map[string]string) operation {
+func (c *Client) storedDecryption(blob []byte, ec map[string]string) *operation {
 	op := c.decryption(keyname.Name{}, blob, ec)
 	op.anyKey = true
 	try := op.try
@@ -156,7 +156,7 @@ func orNil(ec map[string]string) map[string]string {
 type sdkCall func(signer func(*kms.Options)) (Result, middleware.Metadata, error)
 
 // send makes one HTTP request to KMS, and counts and classifies the outcome.
-func (c *Client) send(ctx context.Context, op operation, r *region, call sdkCall) (Result, *fault.Error) {
+func (c *Client) send(ctx context.Context, op *operation, r *region, call sdkCall) (Result, *fault.Error) {
 	held, err := c.source.get(ctx)
 	if err != nil {
 		return Result{}, c.describe(op, r, err)

@@ -77,7 +77,7 @@ func newPool(t *http.Transport, region string) *pool {
 	t.DialContext = p.dial
 	t.DisableKeepAlives = false
 	t.ReadBufferSize = 1 << 10 // holds a usual answer, and TLS has a buffer too
-	t.MaxIdleConns, t.MaxIdleConnsPerHost, t.IdleConnTimeout = 0, maxAtSlowKMS+reservedPlaces+reservedHedges, idleTimeout
+	t.MaxIdleConns, t.MaxIdleConnsPerHost, t.IdleConnTimeout = 0, maxAtKMS, idleTimeout
 	// A second attempt must not share the first one's connection.
 	t.Protocols = new(http.Protocols)
 	t.Protocols.SetHTTP1(true)

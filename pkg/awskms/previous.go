@@ -11,8 +11,9 @@ import (
 )
 
 // DecryptWith decrypts blob with the key that keyARN names and no other, in
-// that key's own region. It keeps trying until ctx ends, so ctx should have a
-// deadline.
+// that key's own region. With no keyARN it is Decrypt for an earlier context.
+// Either way its calls are kept apart from Decrypt's, and cannot hold them up.
+// It keeps trying until ctx ends, so ctx should have a deadline.
 func (c *Client) DecryptWith(ctx context.Context, keyARN string, blob []byte, encryptionContext map[string]string) (Result, error) {
 	op, err := c.decryptionWith(keyARN, blob, encryptionContext)
 	if err != nil {
@@ -30,10 +31,15 @@ func (c *Client) RecheckWith(ctx context.Context, keyARN string, blob []byte, en
 	return err
 }
 
-func (c *Client) decryptionWith(keyARN string, blob []byte, ec map[string]string) (operation, error) {
+func (c *Client) decryptionWith(keyARN string, blob []byte, ec map[string]string) (*operation, error) {
+	if keyARN == "" {
+		op := c.storedDecryption(blob, ec)
+		op.lane = laneID{kind: earlierReads}
+		return op, nil
+	}
 	name, err := keyname.Parse(keyARN)
 	if err != nil || !name.IsKeyARN() {
-		return operation{}, &fault.Error{Class: fault.BadData, Op: fault.Decrypt, Cause: "the key is not named by its ARN", Fix: "give a key ARN"}
+		return nil, &fault.Error{Class: fault.BadData, Op: fault.Decrypt, Cause: "the key is not named by its ARN", Fix: "give a key ARN"}
 	}
 	op := c.decryption(name, blob, ec)
 	op.route = func(h *held) []*region { return []*region{c.region(h, name.Region)} }

@@ -28,7 +28,7 @@ func (c *Client) Probe(ctx context.Context, encryptionContext map[string]string)
 	began := time.Now()
 	limited, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	op := operation{name: fault.Encrypt, key: c.opts.Key}
+	op := &operation{name: fault.Encrypt, key: c.opts.Key}
 	held, err := c.source.get(limited)
 	if err != nil {
 		return Result{}, c.describe(op, nil, err)
@@ -119,7 +119,7 @@ func failedProbe(r *region, made Result, err error) outcome {
 // asks a replica.
 func (c *Client) Recheck(ctx context.Context, blob []byte, encryptionContext map[string]string) error {
 	op := c.storedDecryption(blob, encryptionContext)
-	home := op
+	home := new(*op)
 	home.route = func(h *held) []*region { return h.regions.all[:1] }
 	read, err := c.recheck(ctx, home)
 	// The probe speaks for the Client's own key.
@@ -134,7 +134,7 @@ func (c *Client) Recheck(ctx context.Context, blob []byte, encryptionContext map
 }
 
 // recheck runs op with a probe's time and priority.
-func (c *Client) recheck(ctx context.Context, op operation) (Result, error) {
+func (c *Client) recheck(ctx context.Context, op *operation) (Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	held, err := c.source.get(ctx)

@@ -5,17 +5,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/service/kms"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
-
-// failingAfter is how many attempts in a row must fail before even a request's
-// first attempt in that region is paid from the budget.
-const failingAfter = 10
 
 type region struct {
 	name string
@@ -25,9 +20,9 @@ type region struct {
 	kms  kmsAPI
 	pool *pool
 
-	streak atomic.Int32 // attempts failed in a row
-
-	findings // guarded by regions.mu
+	// These are guarded by regions.mu.
+	findings
+	lanes map[laneID]*lane
 }
 
 // kmsAPI is the three calls that are made of KMS. Holding the SDK's client
@@ -41,27 +36,37 @@ type kmsAPI struct {
 type kmsCall[In, Out any] func(context.Context, *In, ...func(*kms.Options)) (*Out, error)
 
 func (r *region) replica() bool { return r.rank > 0 }
-func (r *region) failing() bool { return r.streak.Load() >= failingAfter }
-func (r *region) answered()     { r.streak.Store(0) }
 
-func (r *region) failed() {
-	if !r.failing() {
-		r.streak.Add(1)
+func (r *region) lane(id laneID) *lane {
+	r.set.mu.Lock()
+	defer r.set.mu.Unlock()
+	if r.lanes == nil {
+		r.lanes = make(map[laneID]*lane)
 	}
+	if r.lanes[id] == nil {
+		weight := otherWeight
+		if id.isCurrent() && !r.replica() {
+			weight = mainWeight
+		}
+		r.lanes[id] = r.set.admission.newLane(weight, r.set.retryTokens)
+	}
+	return r.lanes[id]
 }
 
 // regions are the home region and its replicas.
 type regions struct {
-	all  []*region
-	gate *gate
-	mu   sync.Mutex
+	all         []*region
+	admission   *admission
+	retryTokens int
+
+	mu sync.Mutex
 	// stillRead are the keys that have decrypted at home since it began to
 	// refuse the probe. The refusal is not theirs, so their data fails over.
 	stillRead map[string]bool
 }
 
 func newRegions(cfg aws.Config, home string, opts Options) *regions {
-	rs := &regions{gate: processAdmission.newGate()}
+	rs := &regions{admission: processAdmission, retryTokens: opts.RetryTokens}
 	names := slices.DeleteFunc(slices.Clone(opts.ReplicaRegions), func(name string) bool { return name == home })
 	for rank, name := range append([]string{home}, names...) {
 		pool := poolFor(cfg, name)

@@ -19,6 +19,8 @@ const (
 	loadLimit   = 30 * time.Second
 	// loadGap is the least time between two loads, however many ask.
 	loadGap = 500 * time.Millisecond
+	// localGap takes its place after a load that failed before it reached AWS.
+	localGap = 50 * time.Millisecond
 	// loadRetry is the wait after a load that failed or brought nothing newer.
 	loadRetry = 5 * time.Second
 	// trustFresh is how long new credentials are not doubted.
@@ -189,6 +191,9 @@ func (s *source) obtain() *held {
 			}
 			s.publish(nil, err)
 			failed, late, gap, retry = nil, nil, time.After(loadGap), time.After(loadRetry)
+			if fault.Of(err).Local {
+				gap = time.After(localGap)
+			}
 		}
 		for again := false; !again; {
 			select {

@@ -120,7 +120,7 @@ func (rs *regions) eligible(pastHome bool) []*region {
 }
 
 // route lists the regions for op, with those that do not answer at the end.
-func (rs *regions) route(op operation) []*region {
+func (rs *regions) route(op *operation) []*region {
 	if len(rs.all) == 1 {
 		return rs.all
 	}

@@ -48,6 +48,7 @@ type Error struct {
 	Fix       string
 	RequestID string // AWS's, if AWS answered
 	OneKey    bool   // an outage of this key alone, not of its region
+	Local     bool   // found on this machine, so that trying again costs AWS nothing
 }
 
 func (e *Error) Error() string {

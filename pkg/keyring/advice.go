@@ -33,8 +33,8 @@ func (k *Keyring) advise(err error, storedKeyID string) error {
 		fixes = []string{f.Fix}
 	}
 	f.Fix = strings.Join(slices.DeleteFunc(fixes, func(fix string) bool { return fix == "" }), "; ")
-	if f.Key == k.opts.Key && !f.Class.IsTransient() {
-		f.Key = "" // the verdict is on whichever key wrote the data
+	if f.Key == k.opts.Key && (!f.Class.IsTransient() || f.Class == fault.Outage && f.Code != "") {
+		f.Key = "" // KMS speaks of whichever key wrote the data
 	}
 	return &f
 }

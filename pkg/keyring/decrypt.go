@@ -41,7 +41,7 @@ func (k *Keyring) decrypt(ctx context.Context, data []byte, keyID string) (Opene
 		return Opened{}, k.badData(fault.Decrypt, err, "")
 	}
 	if msg.Format == ciphertext.Direct {
-		opened, err := k.unwrap(ctx, query{cache: k.direct, blob: msg.Blob, storedKeyID: keyID})
+		opened, err := k.unwrap(ctx, &query{cache: k.direct, blob: msg.Blob, storedKeyID: keyID})
 		opened.Plaintext = slices.Clone(opened.Plaintext)
 		return opened, err
 	}
@@ -62,7 +62,7 @@ func (k *Keyring) kekOf(ctx context.Context, wrapped []byte, keyID string) (ciph
 		k.metrics.lookup(k.keks, true)
 		return a.kek, "", nil
 	}
-	opened, err := k.unwrap(ctx, query{cache: k.keks, blob: wrapped, storedKeyID: keyID})
+	opened, err := k.unwrap(ctx, &query{cache: k.keks, blob: wrapped, storedKeyID: keyID})
 	if err != nil {
 		return ciphertext.KEK{}, "", err
 	}
@@ -75,9 +75,9 @@ func (k *Keyring) kekOf(ctx context.Context, wrapped []byte, keyID string) (ciph
 
 // fetch is search, and caches what it finds unless there has been a purge
 // since epoch.
-func (k *Keyring) fetch(ctx context.Context, q query, epoch uint64) []attempt {
+func (k *Keyring) fetch(ctx context.Context, q *query, epoch uint64) []*attempt {
 	attempts := k.search(ctx, q)
-	if a := &attempts[0]; a.err == nil {
+	if a := attempts[0]; a.err == nil {
 		a.read.Blob = q.blob
 		k.store.put(q.cache, a.context, epoch, a.read)
 	}

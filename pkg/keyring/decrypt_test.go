@@ -51,7 +51,7 @@ func TestNoAlteredByteDecrypts(t *testing.T) {
 	})
 }
 
-func TestIdenticalReadsShareACallThatOutlivesItsLeader(t *testing.T) {
+func TestIdenticalReadsShareACallAndTakeOverFromAHastyOne(t *testing.T) {
 	eachFormat(t, func(t *testing.T, format ciphertext.Format, _ string) {
 		kms := newFakeKMS()
 		data := written(t, kms, keyA, format)
@@ -60,17 +60,20 @@ func TestIdenticalReadsShareACallThatOutlivesItsLeader(t *testing.T) {
 
 		hasty, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
-		if _, err := r.Decrypt(hasty, data); fault.ClassOf(err) != fault.Outage {
-			t.Errorf("the leader got %v", err)
-		}
 		var wg sync.WaitGroup
+		wg.Go(func() {
+			if _, err := r.Decrypt(hasty, data); fault.ClassOf(err) != fault.Outage {
+				t.Errorf("the hasty one got %v", err)
+			}
+		})
+		synctest.Wait()
 		for range 200 {
 			wg.Go(func() { r.wantRead(data, "") })
 		}
 		wg.Wait()
 		r.wantRead(data, "")
 		// Only the KEK is kept for the last read.
-		if got, want := kms.decryptCalls(), map[ciphertext.Format]int{ciphertext.Direct: 2, ciphertext.Envelope: 1}[format]; got != want {
+		if got, want := kms.decryptCalls(), map[ciphertext.Format]int{ciphertext.Direct: 3, ciphertext.Envelope: 2}[format]; got != want {
 			t.Errorf("%d calls, want %d", got, want)
 		}
 	})
@@ -253,18 +256,32 @@ func TestARequestEndsBeforeItsCallerGivesUp(t *testing.T) {
 		kms.with(func() { kms.latency = 24 * time.Hour })
 		r := start(t, kms, Options{Key: keyA})
 		for given, want := range map[time.Duration]time.Duration{3 * time.Second: 2900 * time.Millisecond, time.Hour: maxWait} {
-			for op, call := range map[string]func(context.Context) error{
-				"encrypt": func(ctx context.Context) error { _, err := r.Encrypt(ctx, seed); return err },
-				"decrypt": func(ctx context.Context) error { _, err := r.Decrypt(ctx, []byte("1blob")); return err },
-			} {
-				ctx, cancel := context.WithTimeout(t.Context(), given)
-				began := time.Now()
-				if err := call(ctx); time.Since(began) != want || fault.ClassOf(err) != fault.Outage {
-					t.Errorf("given %s, %s took %s and said %v", given, op, time.Since(began), err)
-				}
-				cancel()
+			ctx, cancel := context.WithTimeout(t.Context(), given)
+			began := time.Now()
+			if _, err := r.Decrypt(ctx, []byte("1blob")); time.Since(began) != want || fault.ClassOf(err) != fault.Outage {
+				t.Errorf("given %s, it took %s and said %v", given, time.Since(began), err)
 			}
+			cancel()
 		}
-		time.Sleep(minSharedCall) // a shared call outlives its callers
 	})
+}
+
+func TestAWriteWaitsForOneFreshProbeAndNoLonger(t *testing.T) {
+	for local, limit := range map[bool]time.Duration{false: wakeGap, true: localInterval} {
+		faketime.Test(t, func(t *testing.T) {
+			kms := newFakeKMS()
+			kms.local = local
+			kms.fail("", "", fault.Outage)
+			r := start(t, kms, Options{Key: keyA})
+			for _, want := range []fault.Class{fault.Outage, fault.Outage, ""} {
+				if want == "" {
+					kms.mend()
+				}
+				began := time.Now()
+				if _, err := r.Encrypt(t.Context(), seed); fault.ClassOf(err) != want || time.Since(began) > limit {
+					t.Errorf("with a local cause %t, it took %s and said %v", local, time.Since(began), err)
+				}
+			}
+		})
+	}
 }

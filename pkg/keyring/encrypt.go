@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/subtle"
 	"errors"
+	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/awskms"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
@@ -137,11 +138,12 @@ func (a *adoption) seal(plaintext []byte) (Sealed, error) {
 }
 
 // awaitProof returns a key that KMS is known to decrypt. Without one it waits
-// for the prober, unless the key is known to be refused.
+// for a probe that begins after the request, unless the key is known to be
+// refused. However long its caller would wait, it does not ask again.
 func (k *Keyring) awaitProof(ctx context.Context) (*adoption, error) {
-	for {
+	for arrived := time.Now(); ; {
 		k.mu.Lock()
-		a, state, probed := k.usable(), k.health.state, k.probed
+		a, state, probed, answered := k.usable(), k.health.state, k.probed, k.probeBegan.After(arrived)
 		k.mu.Unlock()
 		if a != nil {
 			return a, nil
@@ -149,7 +151,7 @@ func (k *Keyring) awaitProof(ctx context.Context) (*adoption, error) {
 		if state != Starting {
 			k.nudge()
 		}
-		if !state.isRefusal() {
+		if !state.isRefusal() && !answered {
 			select {
 			case <-probed:
 				continue

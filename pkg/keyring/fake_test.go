@@ -49,6 +49,7 @@ type fakeKMS struct {
 	replica  bool
 	full     bool // the queue of requests is
 	oneKey   bool // the failures are of one key alone
+	local    bool // they are found on this machine
 	panics   bool
 	hung     string        // a region whose Decrypt never answers
 	latency  time.Duration // between Decrypt's verdict and its answer
@@ -96,7 +97,7 @@ func (f *fakeKMS) maker(t *testing.T, data []byte) awskms.Result {
 func (f *fakeKMS) verdict(op, key string) error {
 	for _, match := range [][2]string{{"", ""}, {op, ""}, {"", key}, {op, key}} {
 		if class := f.failures[match]; class != "" {
-			return &fault.Error{Class: class, Op: op, Code: "Injected", Cause: string(class) + " for " + op, Fix: "mend it", OneKey: f.oneKey}
+			return &fault.Error{Class: class, Op: op, Code: "Injected", Cause: string(class) + " for " + op, Fix: "mend it", OneKey: f.oneKey, Local: f.local}
 		}
 	}
 	return nil

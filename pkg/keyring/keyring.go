@@ -101,6 +101,7 @@ type Keyring struct {
 	target     string        // the ARN that KMS last used for opts.Key
 	nextTarget identity      // the other key that the last scheduled probe met
 	probed     chan struct{} // closed when the next probe ends
+	probeBegan time.Time     // of the last probe that has ended
 	others     map[string]bool
 }
 

@@ -59,11 +59,44 @@ func TestTheSearchStartsWithTheLikeliestCandidate(t *testing.T) {
 			data   []byte
 			stored string
 			calls  int
-		}{{farther, "", 3}, {farther, "", 1}, {abroad, keyAbroad + "#suffix=1", 1}, {farther, keyAbroad, 3}} {
+		}{{farther, "", 3}, {farther, "", 2}, {abroad, keyAbroad + "#suffix=1", 2}, {farther, keyAbroad, 3}} {
 			before := kms.decryptCalls()
 			if err := r.readError(step.data, step.stored); err != nil || kms.decryptCalls()-before != step.calls {
 				t.Errorf("step %d: %d calls, want %d: %v", i, kms.decryptCalls()-before, step.calls, err)
 			}
+		}
+	})
+}
+
+func TestASlowKMSServesCurrentAndEarlierReadsInAnyOrder(t *testing.T) {
+	for _, earlier := range []Options{{Key: keyAbroad}, {Key: keyA, Context: oldContext}} {
+		faketime.Test(t, func(t *testing.T) {
+			kms := newFakeKMS()
+			old, current := writtenWith(t, kms, earlier), written(t, kms, keyA, ciphertext.Direct)
+			opts := Options{Key: keyA, PreviousKeys: []string{keyAbroad}}
+			if earlier.Context != nil {
+				opts = Options{Key: keyA, PreviousContexts: []map[string]string{oldContext}}
+			}
+			r := start(t, kms, opts)
+			const latency = 2400 * time.Millisecond
+			kms.with(func() { kms.latency = latency })
+			for range 3 {
+				r.wantRead(old, "")
+				began := time.Now()
+				if r.wantRead(current, ""); time.Since(began) != latency {
+					t.Errorf("after an old read, a current one took %s", time.Since(began))
+				}
+			}
+		})
+	}
+}
+
+func TestAnEarlierKeysOutageIsNotBlamedOnTheCurrentKey(t *testing.T) {
+	faketime.Test(t, func(t *testing.T) {
+		r := start(t, newFakeKMS(), Options{Key: keyA})
+		err := r.advise(&fault.Error{Class: fault.Outage, Op: fault.Decrypt, Key: keyA, Code: "KeyUnavailableException", OneKey: true}, "")
+		if strings.Contains(err.Error(), keyA) {
+			t.Error(err)
 		}
 	})
 }
@@ -94,7 +127,6 @@ func TestADeadRegionHoldsUpOnlyItsOwnData(t *testing.T) {
 				r.wantRead(d, map[bool]fault.Class{true: fault.Outage}[key == dead])
 			}
 			r.wantRead([]byte("1damaged"), fault.Outage)
-			time.Sleep(minSharedCall)
 		})
 	}
 }
@@ -222,34 +254,4 @@ func TestOneContextsSuccessDoesNotClearAnothersRefusal(t *testing.T) {
 		kms.with(func() { kms.replica = false })
 		r.wantRead(data, "")
 	})
-}
-
-// queuedKMS counts the places that are reserved ahead of a search.
-type queuedKMS struct {
-	*fakeKMS
-	reserved int
-}
-
-func (q *queuedKMS) Reserve(ctx context.Context) (context.Context, func(), error) {
-	q.reserved++
-	return ctx, func() {}, nil
-}
-
-func TestCandidatesDoNotShareAPlaceAtKMS(t *testing.T) {
-	for want, opts := range map[int]Options{
-		1: {Key: keyA},
-		0: {Key: keyA, PreviousContexts: []map[string]string{{"cluster": "old"}}},
-	} {
-		faketime.Test(t, func(t *testing.T) {
-			kms := &queuedKMS{fakeKMS: newFakeKMS()}
-			data := written(t, kms.fakeKMS, keyA, ciphertext.Direct)
-			k, err := New(kms, opts)
-			if err != nil {
-				t.Fatal(err)
-			}
-			if _, err := k.Decrypt(t.Context(), data); err != nil || kms.reserved != want {
-				t.Errorf("with %+v: %d places were reserved, want %d: %v", opts.PreviousContexts, kms.reserved, want, err)
-			}
-		})
-	}
 }

@@ -17,6 +17,9 @@ const (
 	confirmDelay = 500 * time.Millisecond
 	// wakeGap bounds how often failed requests cause a probe.
 	wakeGap = time.Second
+	// localInterval is the pace while probes fail without reaching AWS, as for a
+	// token file that is yet to be written.
+	localInterval = 250 * time.Millisecond
 )
 
 // Run probes the key, and every earlier key with cached material, until ctx
@@ -53,10 +56,11 @@ func (k *Keyring) nudge() {
 	}
 }
 
-// notice lets a request's outcome wake the prober, if it is news.
+// notice lets a request's outcome wake the prober, if it is news. A throttle is
+// none, and probes would only take more of the quota.
 func (k *Keyring) notice(res awskms.Result, err error) {
 	if err != nil {
-		if class := fault.ClassOf(err); class != fault.BadData && class != fault.Overloaded {
+		if class := fault.ClassOf(err); class == fault.Outage || class.IsRefusal() {
 			k.nudge()
 		}
 		return
@@ -75,6 +79,7 @@ func (k *Keyring) probe(ctx context.Context, scheduled bool) time.Duration {
 	case <-k.wake:
 	default:
 	}
+	began := time.Now()
 	v := k.examine(ctx, scheduled)
 	if ctx.Err() != nil {
 		return 0
@@ -92,12 +97,15 @@ func (k *Keyring) probe(ctx context.Context, scheduled bool) time.Duration {
 	if arn := cmp.Or(v.adopted, k.adopted.arn); arn != "" {
 		k.store.report(holder{key: arn, cache: k.writeCache()}, v.adoptedErr())
 	}
+	k.probeBegan = began
 	close(k.probed)
 	k.probed = make(chan struct{})
 
 	switch interval := k.opts.HealthInterval; {
 	case fault.ClassOf(v.err).IsRefusal() && k.health.refusals == 1:
 		return min(interval, confirmDelay)
+	case v.err != nil && fault.Of(v.err).Local:
+		return min(interval, localInterval)
 	case k.health.state == OK:
 		return jitter(interval)
 	default:

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/kekfile"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/priority"
@@ -12,6 +13,9 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/fault"
 )
+
+// kekTimeout is what kube-apiserver would give a call that needs the KEK.
+const kekTimeout = 3 * time.Second
 
 // sharedKEK is one of Options.KEKs, and what KMS made of it.
 type sharedKEK struct {
@@ -25,7 +29,7 @@ type sharedKEK struct {
 // finds it there. It follows each good probe, since a refusal empties the
 // cache and a grant can arrive late.
 func (k *Keyring) openSharedKEKs(ctx context.Context) []sharedKEK {
-	ctx, cancel := context.WithTimeout(priority.ForProbe(ctx), minSharedCall)
+	ctx, cancel := context.WithTimeout(priority.ForProbe(ctx), kekTimeout)
 	defer cancel()
 	keks := make([]sharedKEK, len(k.opts.KEKs))
 	var wg sync.WaitGroup
@@ -69,12 +73,12 @@ func (k *Keyring) openSharedKEK(ctx context.Context, wrapped []byte) (kek shared
 		kek.context = e.lease.context
 		kek.read = awskms.Result{Blob: wrapped, Plaintext: e.plaintext, KeyARN: e.lease.key, MaterialID: e.material}
 	} else {
-		attempts := k.fetch(ctx, query{cache: k.keks, blob: wrapped}, k.store.epoch())
-		if kek.attempt = attempts[0]; kek.err != nil {
+		attempts := k.fetch(ctx, &query{cache: k.keks, blob: wrapped}, k.store.epoch())
+		if kek.attempt = *attempts[0]; kek.err != nil {
 			kek.err = k.advise(failure(attempts), "")
 		}
 		for _, a := range attempts {
-			if a.candidate == (candidate{}) && a.read.KeyARN == "" && fault.ClassOf(a.err).IsTransient() {
+			if a.isCurrent() && a.read.KeyARN == "" && fault.ClassOf(a.err).IsTransient() {
 				kek.undecided = !fault.Of(a.err).OneKey // which is not the key that has just passed
 			}
 		}

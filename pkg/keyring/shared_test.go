@@ -97,7 +97,7 @@ func TestOnlyALineUnderTheCurrentKeyAndContextWrites(t *testing.T) {
 		kms.with(func() { kms.hung = regionOf(keyAbroad) })
 		opts.KEKs = [][]byte{others[3], ours}
 		r = start(t, kms, opts)
-		time.Sleep(minSharedCall)
+		time.Sleep(kekTimeout)
 		r.wantWritesWith(keyA, ours)
 	})
 }

@@ -2,22 +2,12 @@ package keyring
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
-	"time"
 
-	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/awskms"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/fault"
 )
-
-// minSharedCall is the least time that a shared call has, so that a hasty first
-// caller does not fail those who join it.
-const minSharedCall = 3 * time.Second
-
-// reserver is a KMS that has a queue, as awskms.Client does.
-type reserver interface {
-	Reserve(ctx context.Context) (reserved context.Context, release func(), err error)
-}
 
 // callID tells shared calls apart. A request that comes after a purge joins no
 // call from before it.
@@ -33,12 +23,11 @@ type sharedCall struct {
 	opened   Opened
 	err      error
 	unopened bool // KMS opened the blob under no candidate
-	timedOut bool // a request with more time may do better
 }
 
-// sharedCalls are those that have not ended. This is not singleflight, which
-// would start a goroutine for a call that is still in the queue, and so double
-// the memory that a crowd of callers costs.
+// sharedCalls are those that have not ended. This is not singleflight, whose
+// callers cannot leave early unless each call has a goroutine of its own: that
+// is one more stack for each of a crowd of callers.
 type sharedCalls struct {
 	mu    sync.Mutex
 	calls map[callID]*sharedCall
@@ -67,7 +56,7 @@ func (s *sharedCalls) end(id callID) {
 
 // unwrap returns a blob's plaintext, which the caller must not change: from the
 // cache, from a call that another request began, or from KMS.
-func (k *Keyring) unwrap(ctx context.Context, q query) (Opened, error) {
+func (k *Keyring) unwrap(ctx context.Context, q *query) (Opened, error) {
 	at := q.cache.slot(q.blob)
 	plaintext, hit := k.cached(q.cache, at)
 	k.metrics.lookup(q.cache, hit)
@@ -76,23 +65,20 @@ func (k *Keyring) unwrap(ctx context.Context, q query) (Opened, error) {
 	}
 	ctx, cancel := inTime(ctx)
 	defer cancel()
-	q.blob = slices.Clone(q.blob) // the call may outlive this request
+	q.blob = slices.Clone(q.blob) // an attempt may outlive this request
 	for {
 		id := callID{at, k.store.epoch()}
 		call, first := k.sharedCalls.join(id)
 		if first {
-			if err := k.begin(ctx, q, id, call); err != nil {
-				return Opened{}, err
+			k.callForAll(ctx, q, id, call)
+		} else {
+			select {
+			case <-ctx.Done():
+				return Opened{}, k.advise(k.timeoutError(fault.Decrypt), q.storedKeyID)
+			case <-call.done:
 			}
-		}
-		select {
-		case <-ctx.Done():
-			return Opened{}, k.advise(k.timeoutError(fault.Decrypt), q.storedKeyID)
-		case <-call.done:
-		}
-		if !first {
-			if call.timedOut && ctx.Err() == nil {
-				continue // this request has time left
+			if fault.ClassOf(call.err).IsTransient() && ctx.Err() == nil {
+				continue // this request has time left, and takes over
 			}
 			k.metrics.merged.Inc()
 		}
@@ -108,53 +94,22 @@ func (k *Keyring) cached(c *cache, at slot) ([]byte, bool) {
 	return e.plaintext, hit && !k.stalled()
 }
 
-// begin waits for a place at KMS, and then starts call in a goroutine of its
-// own. If it gets no place, it ends the call.
-func (k *Keyring) begin(ctx context.Context, q query, id callID, call *sharedCall) (err error) {
-	defer func() {
-		if err != nil {
-			call.err, call.timedOut = err, true
-			k.sharedCalls.end(id)
-			k.notice(awskms.Result{}, err)
-		}
-	}()
-	defer k.containPanic(fault.Decrypt, &err)
-	release := func() {}
-	// Several candidates may be at KMS at once, so each takes a place of its own.
-	if queue, ok := k.kms.(reserver); ok && len(k.previous) == 0 && len(q.cache.contexts) == 1 {
-		if ctx, release, err = queue.Reserve(ctx); err != nil {
-			return err
-		}
-	}
-	go func() {
-		defer k.sharedCalls.end(id)
-		defer release()
-		k.callForAll(ctx, q, id, call)
-	}()
-	return nil
-}
-
-// callForAll asks KMS, for as long as the first caller meant to wait, even if
-// that caller leaves.
-func (k *Keyring) callForAll(ctx context.Context, q query, id callID, call *sharedCall) {
+// callForAll asks KMS, within the first request's time, and ends call.
+func (k *Keyring) callForAll(ctx context.Context, q *query, id callID, call *sharedCall) {
+	defer k.sharedCalls.end(id)
 	defer k.containPanic(fault.Decrypt, &call.err)
 	if plaintext, hit := k.cached(q.cache, id.at); hit { // an earlier call has just ended
 		call.opened = Opened{Plaintext: plaintext}
 		return
 	}
-	deadline := time.Now().Add(minSharedCall)
-	if theirs, ok := ctx.Deadline(); ok && theirs.After(deadline) {
-		deadline = theirs
-	}
-	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
-	defer cancel()
-
 	attempts := k.fetch(ctx, q, id.epoch)
 	a := attempts[0]
 	if a.err != nil {
-		call.err, call.unopened, call.timedOut = failure(attempts), !a.isLast(), ctx.Err() != nil
+		call.err, call.unopened = failure(attempts), !a.isLast()
 	} else {
 		call.opened = Opened{Plaintext: a.read.Plaintext, RequestID: a.read.RequestID}
 	}
-	k.notice(a.read, call.err)
+	if !errors.Is(ctx.Err(), context.Canceled) {
+		k.notice(a.read, call.err)
+	}
 }

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc/codes"
+
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/kmsemu"
 )
@@ -250,4 +252,36 @@ func TestClockSkewIsCorrected(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAMissingTokenFileIsKnownAtOnceAndUsedWhenItAppears(t *testing.T) {
+	t.Parallel()
+	token := t.TempDir() + "/token"
+	d := prepare(t, probeOnce).withoutKeys("AWS_ROLE_ARN="+role, "AWS_WEB_IDENTITY_TOKEN_FILE="+token)
+	stored := d.writeBlob(d.Key, nil)
+	d.Start()
+	// Waiting would take 30 s for each of these.
+	const timeout = 35 * time.Second
+	began := time.Now()
+	for _, a := range d.apis() {
+		_, err := a.within(timeout).encrypt(newSeed())
+		wantCode(t, "Encrypt", err, codes.Unavailable, "no web-identity token", token)
+		wantCode(t, "Decrypt", a.within(timeout).decrypt(stored), codes.Unavailable, "no web-identity token", token)
+	}
+	if took := time.Since(began); took > 25*time.Second {
+		t.Errorf("the calls took %s to fail", took)
+	}
+
+	must.WriteFile(t, token, "a.web.token")
+	time.Sleep(time.Second) // for a probe that began without it
+	must.Do(t, d.v2().within(timeout).roundTrip())
+}
+
+func TestCredentialProcessWithoutAShellNamesTheCause(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	config := must.WriteFile(t, dir+"/config", "[default]\ncredential_process = /usr/bin/aws_signing_helper\n")
+	d := prepare(t).withoutKeys("AWS_CONFIG_FILE="+config, "PATH="+dir)
+	d.Start()
+	d.awaitLogged("credential_process needs the shell", "systemd", "web-identity token file")
 }

@@ -27,7 +27,7 @@ func TestOverloadIsRefusedAndIsNoOutage(t *testing.T) {
 	d := start(t, probeOften)
 	// Reads under an earlier key fill every place, while KMS answers the probes.
 	earlier := newDaemon(t, d.kms, d.kms.CreateKey(home), probeOnce).run()
-	stored := earlier.v1().within(patience).writeMany(250)
+	stored := earlier.v1().within(patience).writeMany(1200)
 	release := d.hold(kmsemu.Fault{Key: earlier.Key})
 	var crowd sync.WaitGroup
 	defer crowd.Wait()

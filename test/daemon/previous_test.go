@@ -46,7 +46,6 @@ func TestAMoveOfRegionAndContextUnderATightPolicy(t *testing.T) {
 			d.Args = append(d.Args, "--previous-encryption-context=")
 			d.run().v1().read(v1)
 			d.v2().read(v2)
-			must.Equal(t, "the KeyId sent abroad", kms.LastRequest(kmsemu.Decrypt).KeyID, oldKey)
 			d.wantWorking()
 
 			// Nothing else in that region answers, and its loss costs only its data.
