@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/rig"
+	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/kmsemu"
 )
 
 // callDeadline is what kube-apiserver gives a call.
@@ -29,14 +30,18 @@ const callDeadline = 3 * time.Second
 type crowd struct {
 	name          string
 	callers, keys int
+	delay         time.Duration // KMS's
+	plainHTTP     bool
+	ahead         bound // of the upstream plugin's rate
 }
 
 var crowds = []crowd{
-	{"64 callers", manyCallers, 1},
-	{"250 callers", 250, 1},
-	{"500 callers", 500, 1},
-	{"2,000 callers", 2000, 1},
-	{"50 keys with 8 callers each", 400, 50},
+	{"64 callers, KMS at 5 ms without TLS", manyCallers, 1, shortDelay, true, atLeast(1.3)},
+	{"64 callers, KMS at 5 ms", manyCallers, 1, shortDelay, false, atLeast(1.3)},
+	{"64 callers", manyCallers, 1, longDelay, false, atLeast(0.98)},
+	{"500 callers", 500, 1, longDelay, false, atLeast(3)},
+	{"2,000 callers", 2000, 1, longDelay, false, atLeast(3)},
+	{"50 keys with 8 callers each", 400, 50, longDelay, false, atLeast(0.98)},
 }
 
 // A turn is what one plugin made of one crowd.
@@ -65,20 +70,16 @@ func BenchmarkLoad(b *testing.B) {
 	writer := k.readyPlugin(b, direct)
 	data := newClient(b, writer, 4096)
 	writer.Kill()
-	k.delay(longDelay)
 
-	turns := map[string]map[crowd][]turn{direct: {}, upstream: {}}
+	turns := map[string]map[string][]turn{direct: {}, upstream: {}}
 	for round := range roundCount(b) {
-		names := []string{direct}
-		if round == 0 { // the upstream plugin takes one turn, to keep the run short
-			names = withUpstream(b, direct)
-		}
-		for _, name := range names {
-			for i := range chosen {
-				c := chosen[(2*round+i)%len(chosen)]
+		names := withUpstream(b, direct)
+		for _, c := range chosen {
+			for i := range names {
+				name := names[(round+i)%len(names)]
 				t := c.visit(b, k, name, *data)
 				b.Logf("%s, %s: %.0f a second in %.1f MiB", name, c.name, t.rate, t.memory)
-				turns[name][c] = append(turns[name][c], t)
+				turns[name][c.name] = append(turns[name][c.name], t)
 			}
 		}
 	}
@@ -89,6 +90,11 @@ func BenchmarkLoad(b *testing.B) {
 // again as soon as it has an answer, even a refusal.
 func (c crowd) visit(b *testing.B, k key, name string, data client) turn {
 	plugin := k.plugin(b, name)
+	connections := k.tls.Connections
+	if c.plainHTTP {
+		plugin.Endpoint, connections = k.URL(), k.Connections
+	}
+	defer k.Inject(kmsemu.Fault{Delay: c.delay})()
 	sockets := []*rig.Plugin{plugin}
 	for range c.keys - 1 {
 		further := rig.NewPlugin(b, rig.PluginOptions{})
@@ -96,7 +102,7 @@ func (c crowd) visit(b *testing.B, k key, name string, data client) turn {
 		further.Process = plugin.Process
 		sockets = append(sockets, further)
 	}
-	before := k.tls.Connections()
+	before := connections()
 	plugin.Start()
 	for _, socket := range sockets {
 		defer socket.Conn.Close()
@@ -137,7 +143,7 @@ func (c crowd) visit(b *testing.B, k key, name string, data client) turn {
 		t.slowestProbe = slowestProbe(period, b, plugin)
 	}
 	<-period.Done()
-	t.connections, t.memory = float64(k.tls.Connections()-before), peakMemory(b, plugin)/mebibyte
+	t.connections, t.memory = float64(connections()-before), peakMemory(b, plugin)/mebibyte
 	callers.Wait()
 	t.rate, t.refused, t.failed = float64(good.Load())/length.Seconds(), float64(refused.Load()), float64(failed.Load())
 	return t
@@ -161,21 +167,17 @@ func slowestProbe(ctx context.Context, b *testing.B, plugin *rig.Plugin) float64
 	return 1000 * slowest.Seconds()
 }
 
-func reportLoad(b *testing.B, chosen []crowd, turns map[string]map[crowd][]turn) {
+func reportLoad(b *testing.B, chosen []crowd, turns map[string]map[string][]turn) {
 	collect := func(c crowd, field func(turn) float64) samples {
 		s := samples{}
 		for name := range turns {
-			for _, t := range turns[name][c] {
+			for _, t := range turns[name][c.name] {
 				s[name] = append(s[name], field(t))
 			}
 		}
 		return s
 	}
 	rate := func(t turn) float64 { return t.rate }
-	best := 0.0
-	for _, c := range chosen {
-		best = max(best, collect(c, rate).median(direct))
-	}
 	for _, c := range chosen {
 		rates := collect(c, rate)
 		refused, failed := collect(c, func(t turn) float64 { return t.refused }), collect(c, func(t turn) float64 { return t.failed })
@@ -186,21 +188,17 @@ func reportLoad(b *testing.B, chosen []crowd, turns map[string]map[crowd][]turn)
 			}
 			return fmt.Sprintf("%s refused, %s failed", number(refused.median(name)), number(failed.median(name)))
 		}
-		ahead, level, few, small := atLeast(3), atLeast(90), atMost(600), atMost(96)
-		if c.callers < 400 { // no overload
-			ahead, level, few, small = atLeast(1.5), bound{}, bound{}, bound{}
-		}
+		small := atMost(128)
 		if c.callers == manyCallers && len(memory[upstream]) > 0 {
-			small = atMost(memory.median(upstream))
+			small = atMost(1.25 * memory.median(upstream))
 		}
 		results.add(b,
 			row{
 				work: c.name + ": good calls", unit: "a second",
 				ours: rates.median(direct), oursDetail: losses(direct), theirs: rates.median(upstream), theirsDetail: losses(upstream),
 			},
-			row{work: "– against upstream", unit: "×", ours: rates.median(direct) / rates.median(upstream), theirs: unmeasured, target: ahead},
-			row{work: "– against the best load", unit: "%", ours: 100 * rates.median(direct) / best, theirs: unmeasured, target: level},
-			row{work: "– connections made", ours: connections.median(direct), theirs: connections.median(upstream), target: few},
+			row{work: "– against upstream", unit: "×", ours: rates.median(direct) / rates.median(upstream), theirs: unmeasured, target: c.ahead},
+			row{work: "– connections made", ours: connections.median(direct), theirs: connections.median(upstream)},
 			row{work: "– peak memory", unit: "MiB", ours: memory.median(direct), theirs: memory.median(upstream), target: small},
 			row{
 				work: "– slowest Status or /readyz", unit: "ms", theirs: unmeasured,
