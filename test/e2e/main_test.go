@@ -43,10 +43,10 @@ func (tg target) provider(socket string) rig.Provider {
 }
 
 // allTargets returns both APIs on the current release, and under E2E_FULL the
-// older releases, which have only v1.
+// newest one and the older releases, which have only v1.
 func allTargets() []target {
 	if rig.Full() {
-		return []target{v1, v2, {"1.17.5", "v1"}, {"1.22.4", "v1"}}
+		return []target{v1, v2, {rig.NewestKubernetes, "v1"}, {rig.NewestKubernetes, "v2"}, {"1.17.5", "v1"}, {"1.22.4", "v1"}}
 	}
 	return []target{v1, v2}
 }
