@@ -10,7 +10,8 @@ RUN make roots
 ARG TARGETARCH
 RUN make notices ARCH="$TARGETARCH"
 ARG VERSION=devel
-RUN GOARCH="$TARGETARCH" make daemon VERSION="$VERSION"
+ARG FIPS=0
+RUN GOARCH="$TARGETARCH" make daemon VERSION="$VERSION" FIPS="$FIPS"
 
 FROM scratch
 COPY --from=build /src/bin/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt

@@ -9,6 +9,13 @@ LDFLAGS := -s -w -X $(MODULE)/internal/version.stamp=$(VERSION)
 # The race detector alone needs cgo.
 export CGO_ENABLED := 0
 export GOFLAGS     += -trimpath -buildvcs=false
+# FIPS=1 builds with the validated version of Go's cryptographic module.
+FIPS_MODULE := v1.0.0
+ifeq ($(FIPS),1)
+daemon kmsctl: export GOFIPS140 := $(FIPS_MODULE)
+else ifneq ($(filter-out 0,$(FIPS)),)
+$(error FIPS=$(FIPS): give FIPS=1, or leave it out)
+endif
 GOTEST := $(if $(RACE),CGO_ENABLED=1 go test -race,go test)
 
 # The linter caches findings with the paths of the checkout that made them. In
@@ -25,7 +32,7 @@ NO_CRD  := test -n "$$KOPS_CRD" || echo "NOT RUN: the kops spec against its CRD;
 
 .PHONY: build daemon kmsctl install demo test lint lint-kops e2e e2e-full e2e-cluster cluster cluster-down bench soak fuzz test-aws reference clean help
 
-build: daemon kmsctl ## Build bin/aws-encryption-provider and bin/kmsctl
+build: daemon kmsctl ## Build bin/aws-encryption-provider and bin/kmsctl (FIPS=1: with Go's validated module)
 
 daemon: ## Build the daemon alone
 	go build -ldflags '$(LDFLAGS)' -o bin/aws-encryption-provider ./cmd/aws-encryption-provider

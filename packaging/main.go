@@ -34,6 +34,7 @@ func run(args []string) error {
 	platforms := flags.String("platforms", "", "OS/ARCH pairs, separated by spaces")
 	stage := flags.String("stage", "", "the folder that holds OS/ARCH/PROGRAM")
 	image := flags.String("image", "", "REGISTRY/NAME[:TAG]; the tag defaults to the version")
+	fips := flags.Bool("fips", false, "the programs are FIPS builds")
 	arch := flags.String("arch", "", "the architecture of the daemon whose notices to write")
 	out := flags.String("out", "dist", "the folder to write to")
 	if err := flags.Parse(args[1:]); err != nil {
@@ -49,6 +50,7 @@ func run(args []string) error {
 
 	r, err := release.New(release.Options{
 		Version:   *version,
+		FIPS:      *fips,
 		Time:      time.Unix(*epoch, 0),
 		Platforms: strings.Fields(*platforms),
 		Image:     *image,

@@ -5,7 +5,8 @@
 # default tag. IMAGE is REGISTRY/NAME[:TAG]; `make push` requires it, and an
 # archive is otherwise named localhost/aws-encryption-provider. PLATFORMS may be
 # any of the defaults. Linux gets both programs as a tarball, a deb and an rpm;
-# macOS gets kmsctl alone, so its demo needs a checkout.
+# macOS gets kmsctl alone, so its demo needs a checkout. FIPS=1 adds -fips to the
+# file names and the default tag.
 
 # Asked once, so that a commit during the build cannot give it two versions.
 VERSION   := $(VERSION)
@@ -22,6 +23,10 @@ IMAGED  := $(DAEMONS) $(filter stage-kmsctl/linux/%,$(KMSCTLS))
 CROSS   = GOOS=$(*D) GOARCH=$(*F) GOAMD64=v1 GOARM64=v8.0 go build -ldflags '$(LDFLAGS)'
 RELEASE = -version '$(VERSION)' -epoch '$(SOURCE_DATE_EPOCH)' -platforms '$(PLATFORMS)' \
 	-stage '$(STAGE)' -image '$(IMAGE)'
+ifeq ($(FIPS),1)
+$(DAEMONS) $(KMSCTLS): export GOFIPS140 := $(FIPS_MODULE)
+RELEASE += -fips
+endif
 
 .PHONY: image push dist roots notices need-image $(DAEMONS) $(KMSCTLS)
 

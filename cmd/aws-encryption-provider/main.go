@@ -37,7 +37,11 @@ func run() int {
 		fmt.Print(config.Usage())
 		return 0
 	case s.Version:
-		fmt.Println("aws-encryption-provider", version.String())
+		line := "aws-encryption-provider " + version.String()
+		if fips := version.FIPS(); fips != "" {
+			line += " (FIPS 140-3: " + fips + ")"
+		}
+		fmt.Println(line)
 		return 0
 	case len(problems) > 0:
 		fmt.Fprintln(stderr, "aws-encryption-provider cannot start with this command line:")
@@ -56,6 +60,13 @@ func run() int {
 	}
 	log := slog.New(slog.NewJSONHandler(stderr, &slog.HandlerOptions{Level: level}))
 	captureLibraries(log)
+	if fips := version.FIPS(); fips != "" {
+		log.Info("starting", "version", version.String(), "fips", fips)
+		if s.RecoveryRecipientsFile != "" {
+			log.Warn("check this flag", "flag", "--recovery-recipients-file", "cause", "recovery copies use age, which is outside Go's FIPS 140-3 module",
+				"remedy", "remove it where only approved algorithms may protect a key")
+		}
+	}
 	for _, w := range s.Warnings {
 		log.Warn("check this flag", "flag", w.Flag, "cause", w.Cause, "remedy", w.Fix)
 	}

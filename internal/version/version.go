@@ -2,6 +2,7 @@
 package version
 
 import (
+	"crypto/fips140"
 	"regexp"
 	"runtime/debug"
 )
@@ -18,6 +19,25 @@ func String() string {
 		return info.Main.Version
 	}
 	return "devel"
+}
+
+// FIPS says which FIPS 140-3 module the program was built with and whether it
+// runs in that mode, or is empty if neither applies.
+func FIPS() string {
+	mode := "off"
+	switch {
+	case fips140.Enforced():
+		mode = "only"
+	case fips140.Enabled():
+		mode = "on"
+	}
+	switch module := fips140.Version(); {
+	case module != "latest":
+		return "Go Cryptographic Module " + module + ", fips140=" + mode
+	case fips140.Enabled():
+		return "no validated module, fips140=" + mode
+	}
+	return ""
 }
 
 // commit finds the commit at the end of a version from git describe or from go install.

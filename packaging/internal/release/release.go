@@ -32,11 +32,21 @@ var supported = []string{"darwin/amd64", "darwin/arm64", "linux/amd64", "linux/a
 // Options are the inputs of a release.
 type Options struct {
 	Version   string    // as the programs print it
+	FIPS      bool      // the programs are FIPS builds
 	Time      time.Time // the date of every file
 	Platforms []string  // OS/ARCH, in any order
 	Image     string    // REGISTRY/NAME[:TAG]; only Push needs it
 	Stage     string    // the folder that holds OS/ARCH/PROGRAM, and its notices after StageNotices
 	Systemd   string    // the folder that holds the unit and its companions
+}
+
+// edition is the version in file names and the default tag, where a FIPS build
+// and an ordinary one must not replace each other.
+func (o Options) edition() string {
+	if o.FIPS {
+		return o.Version + "-fips"
+	}
+	return o.Version
 }
 
 // A Release is one version on a set of platforms.
@@ -75,7 +85,7 @@ func New(opts Options) (*Release, error) {
 		r.platforms = append(r.platforms, platform{goos, arch})
 	}
 	var err error
-	if r.image, err = imageName(opts.Image, opts.Version); err != nil {
+	if r.image, err = imageName(opts.Image, opts.edition()); err != nil {
 		return nil, err
 	}
 	return r, nil
@@ -156,7 +166,7 @@ func (r *Release) WriteAll(dir string) (string, error) {
 }
 
 func (r *Release) fileName(suffix string) string {
-	return daemon + "_" + r.opts.Version + "_" + suffix
+	return daemon + "_" + r.opts.edition() + "_" + suffix
 }
 
 func (r *Release) program(p platform, name string) string {
