@@ -70,12 +70,3 @@ func contextNames(path string) []string {
 	}
 	return slices.Sorted(maps.Keys(file.Contexts))
 }
-
-// ContextName returns the context that the options choose, or "" if there is no kubeconfig.
-func (o *Options) ContextName() string {
-	file, err := loadingRules(o.Kubeconfig).Load()
-	if err != nil || o.Context != "" {
-		return o.Context
-	}
-	return file.CurrentContext
-}

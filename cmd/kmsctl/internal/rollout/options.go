@@ -11,10 +11,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
@@ -190,7 +190,9 @@ func (o *Options) Run(cmd *cobra.Command, task Task) error {
 	stop := o.user.keepTalking()
 	report, err := o.Rollout.Run(cmd.Context())
 	stop()
-	task.clusterFlags = o.clusterFlags()
+	if o.api.Cluster != nil {
+		task.clusterFlags = strings.TrimPrefix(o.api.Kubectl(), "kubectl")
+	}
 	if printErr := o.output.Print(cmd.OutOrStdout(), report, func() string { return describeEnd(task, report) }); printErr != nil {
 		return errors.Join(err, printErr)
 	}
@@ -198,15 +200,6 @@ func (o *Options) Run(cmd *cobra.Command, task Task) error {
 		return terminal.FailedError{Message: err.Error()}
 	}
 	return err
-}
-
-func (o *Options) clusterFlags() (flags string) {
-	for _, flag := range [][2]string{{"kubeconfig", o.api.Kubeconfig}, {"context", o.api.ContextName()}} {
-		if quoted, err := syntax.Quote(flag[1], syntax.LangPOSIX); err == nil && flag[1] != "" {
-			flags += " --" + flag[0] + " " + quoted
-		}
-	}
-	return flags
 }
 
 // take checks the flags against a task, and sets the run up for it.

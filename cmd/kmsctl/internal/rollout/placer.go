@@ -13,22 +13,29 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
 )
 
-// askAgainAfter is how long what the nodes said stands while the API contradicts
-// it. Each question is a login, so the API is what is polled.
-const askAgainAfter = 45 * time.Second
+// Each question to a node is a login, so the API is what is polled. What a node
+// said stands for trustedFor while the API agrees, and otherwise for askAgainAfter.
+const trustedFor, askAgainAfter = 5 * time.Minute, 45 * time.Second
 
 // A placer is the driver that changes the nodes' files itself.
 type placer struct {
 	*Rollout
 	nodes []string
-	// states are what each of the nodes last said, and asked is when the last of them was asked.
+	// states are what each of the nodes last said, and asked is when.
 	states []node.State
-	asked  time.Time
+	asked  []time.Time
 }
 
 // learn keeps what a node has said of itself.
 func (p *placer) learn(name string, s node.State) {
-	p.states[slices.Index(p.nodes, name)], p.backups[name], p.asked = s, s.Backups, time.Now()
+	i := slices.Index(p.nodes, name)
+	p.states[i], p.asked[i], p.backups[name] = s, time.Now(), s.Backups
+}
+
+// refresh asks those of some nodes again whose last word is older than age.
+func (p *placer) refresh(ctx context.Context, names []string, age time.Duration) error {
+	isFresh := func(name string) bool { return time.Since(p.asked[slices.Index(p.nodes, name)]) < age }
+	return p.inspect(ctx, slices.DeleteFunc(slices.Clone(names), isFresh)...)
 }
 
 func (p *placer) stateOf(name string) node.State { return p.states[slices.Index(p.nodes, name)] }
@@ -46,7 +53,7 @@ func (p *placer) inspect(ctx context.Context, names ...string) error {
 }
 
 func (p *placer) setNodes(names []string) {
-	p.nodes, p.states = names, make([]node.State, len(names))
+	p.nodes, p.states, p.asked = names, make([]node.State, len(names)), make([]time.Time, len(names))
 }
 
 // finished returns the last stage that every node has finished.
@@ -68,7 +75,7 @@ func (p *placer) finished() (int, error) {
 }
 
 func (p *placer) untouched() bool {
-	return !p.asked.IsZero() && !slices.ContainsFunc(p.states, func(s node.State) bool { return s.Stage > 0 || s.Mixed })
+	return len(p.asked) > 0 && !slices.ContainsFunc(p.asked, time.Time.IsZero) && !slices.ContainsFunc(p.states, func(s node.State) bool { return s.Stage > 0 || s.Mixed })
 }
 
 func (p *placer) locate(ctx context.Context) (at int, begun bool, err error) {
@@ -122,14 +129,12 @@ func (p *placer) awaitNodes(ctx context.Context, limit time.Duration, names []st
 	if len(names) == 1 {
 		name = names[0]
 	}
-	first := true
+	age := trustedFor
 	err := p.await(ctx, limit, name, what, func() error {
-		if !first && time.Since(p.asked) >= askAgainAfter {
-			if err := p.inspect(ctx, names...); err != nil {
-				return err
-			}
+		if err := p.refresh(ctx, names, age); err != nil {
+			return err
 		}
-		first = false
+		age = askAgainAfter
 		return check()
 	})
 	if err == nil || errors.As(err, new(hopeless)) || ctx.Err() != nil {
@@ -225,11 +230,15 @@ func serving(name string, s node.State, servers []Server, gap error) (Server, er
 }
 
 func (p *placer) enter(ctx context.Context, stage int) error {
+	// A rewrite and a proof take time, in which something else may have changed a node.
+	if err := p.refresh(ctx, p.nodes, briefly); err != nil {
+		return err
+	}
 	for {
 		// Something else may have changed a node since its step, so all are asked before the stage counts.
 		done := !slices.ContainsFunc(p.states, func(s node.State) bool { return s.Stage < stage })
 		if done {
-			if err := p.inspect(ctx, p.nodes...); err != nil {
+			if err := p.refresh(ctx, p.nodes, pollInterval); err != nil {
 				return err
 			}
 		}
