@@ -86,11 +86,10 @@ func (e *Exec) Call(ctx context.Context, name string, r node.Request) (node.Answ
 	if len(packed) <= maxRequest {
 		return e.send(ctx, name, r)
 	}
-	var pieces []node.Request
-	if r.KeptPlan, pieces, err = node.Split(r.Plan, pieceSize); err != nil {
+	r, pieces, err := node.Split(r, pieceSize)
+	if err != nil {
 		return node.Answer{}, err
 	}
-	r.Plan = nil
 	answer, err := e.send(ctx, name, r)
 	if err != nil || !answer.LacksPlan {
 		return answer, err

@@ -224,10 +224,13 @@ func (o *Options) take(task Task, out io.Writer) error {
 	}
 	o.api.MissStopped = o.PlacesFiles()
 	o.Local = node.Host{Tree: nodefs.Tree(o.Root), Elsewhere: true}.Do
-	o.Configs = map[int][]byte{}
+	o.Configs, o.Pods = map[int][]byte{}, map[int][]plan.File{}
 	for i, stage := range o.Plan.Stages {
 		if task.Dir == "" || stage.Dir == "" {
 			continue
+		}
+		if o.Plan.ReplacesNodes && o.Transport != nil {
+			o.Pods[i] = installerPod(filepath.Join(task.Dir, stage.Dir), stage)
 		}
 		config, err := os.ReadFile(filepath.Join(task.Dir, stage.Dir, configName))
 		if err == nil {

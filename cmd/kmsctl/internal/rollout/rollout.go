@@ -23,7 +23,9 @@ type Rollout struct {
 	Plan *plan.Plan
 	// Configs holds each stage's EncryptionConfiguration as the plan's folder has it, where it has one.
 	Configs map[int][]byte
-	API     API
+	// Pods holds each stage's plugin as an installer would bring it, where the plan's folder has all of that.
+	Pods map[int][]plan.File
+	API  API
 	// Without a Transport the nodes cannot be reached, and Local stands in for
 	// them where etcd or KMS is needed.
 	Transport Transport
@@ -197,7 +199,7 @@ func (r *Rollout) notef(name, format string, args ...any) {
 func (r *Rollout) request(action node.Action, stage int) node.Request {
 	request := node.Request{Action: action, Plan: r.Plan, Stage: stage, Wait: r.Wait, Etcd: r.Etcd, EtcdPrefix: r.EtcdPrefix}
 	if r.Plan.ReplacesNodes || r.Transport == nil {
-		request.Configs = map[int]string{}
+		request.Configs, request.Pods = map[int]string{}, r.Pods
 		for stage, config := range r.Configs {
 			if r.Transport != nil {
 				config = plan.Redact(config)

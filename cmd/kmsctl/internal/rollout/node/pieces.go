@@ -8,8 +8,6 @@ import (
 	"os"
 	"path"
 	"slices"
-
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 )
 
 // Piece is a part of a compressed plan.
@@ -20,16 +18,16 @@ type Piece struct {
 
 func digestOf(packed []byte) string { return fmt.Sprintf("%x", sha256.Sum256(packed)) }
 
-// Split returns the KeptPlan that stands for a plan, and the requests that store
-// it on a node. Each holds at most size bytes of it.
-func Split(p *plan.Plan, size int) (keptPlan string, pieces []Request, err error) {
-	packed, err := compress(p)
-	keptPlan = digestOf(packed)
+// Split returns a request without its plan, and the requests that store the plan
+// on a node. Each of those holds at most size bytes of it.
+func Split(r Request, size int) (rest Request, pieces []Request, err error) {
+	packed, err := compress(Request{Plan: r.Plan, Configs: r.Configs, Pods: r.Pods})
+	r.Plan, r.Configs, r.Pods, r.KeptPlan = nil, nil, nil, digestOf(packed)
 	for data := range slices.Chunk(packed, size) {
 		piece := &Piece{Offset: int64(len(pieces) * size), Data: data}
-		pieces = append(pieces, Request{Action: KeepPiece, KeptPlan: keptPlan, Piece: piece})
+		pieces = append(pieces, Request{Action: KeepPiece, KeptPlan: r.KeptPlan, Piece: piece})
 	}
-	return keptPlan, pieces, err
+	return r, pieces, err
 }
 
 func (h Host) keepPiece(r Request) error {
@@ -44,12 +42,13 @@ func (h Host) keepPiece(r Request) error {
 	return errors.Join(err, file.Close())
 }
 
-// keptPlan returns nil unless every piece has come.
-func (h Host) keptPlan(digest string) *plan.Plan {
-	packed, err := os.ReadFile(h.Tree.Real(path.Join(runDir, "plan-"+path.Base(digest))))
-	if err != nil || digestOf(packed) != digest {
-		return nil
+// join is the inverse of Split. It fails unless every piece has come.
+func (h Host) join(r *Request) (whole bool) {
+	packed, err := os.ReadFile(h.Tree.Real(path.Join(runDir, "plan-"+path.Base(r.KeptPlan))))
+	if err != nil || digestOf(packed) != r.KeptPlan {
+		return false
 	}
-	p, _ := decompress[*plan.Plan](bytes.NewReader(packed))
-	return p
+	kept, err := decompress[Request](bytes.NewReader(packed))
+	r.Plan, r.Configs, r.Pods = kept.Plan, kept.Configs, kept.Pods
+	return err == nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/check/finding"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rehearse"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
@@ -41,15 +42,14 @@ func (v *view) rehearse(ctx context.Context, r Request) (*rehearsal, error) {
 	if len(used) > 0 && !isRemoved && !slices.ContainsFunc(used, v.is(own)) {
 		return nil, fmt.Errorf("no provider of the EncryptionConfiguration uses the plan's socket, %s", own)
 	}
-	if len(v.files) == 0 {
+	if len(v.files)+len(v.pod) == 0 {
 		return v.rehearseFlags(ctx)
 	}
 
-	stage := rehearse.Stage{Tree: v.Tree, Files: v.files, Sockets: []string{own}, Progress: r.Progress}
+	stage := rehearse.Stage{Tree: v.Tree, Files: slices.Concat(v.files, v.pod), Sockets: []string{own}, Progress: r.Progress}
 	// Another vendor's plugin, or one that only its pod can start, answers for itself. No stage changes it.
 	for _, socket := range used {
-		p := v.pluginOn(socket)
-		if p != nil && p.AllSockets && !p.Open && p.Wrapper == "" && (p.Pod == nil || p.Pod != v.node.APIServer.Pod) && !v.is(own)(socket) {
+		if p := v.pluginOn(socket); p != nil && v.startsAlone(p) && !v.is(own)(socket) {
 			stage.Sockets = append(stage.Sockets, socket)
 		}
 	}
@@ -67,6 +67,12 @@ func (v *view) rehearse(ctx context.Context, r Request) (*rehearsal, error) {
 	return cold, nil
 }
 
+// startsAlone reports whether a plugin's manifest or unit says all that it takes to start a second one.
+func (v *view) startsAlone(p *deployment.Plugin) bool {
+	isSidecar := p.Pod != nil && v.node.APIServer != nil && p.Pod == v.node.APIServer.Pod
+	return p.AllSockets && !p.Open && p.Wrapper == "" && !isSidecar
+}
+
 // rehearseFlags starts this release's plugin with the stage's flags, where its files are not to be had.
 func (v *view) rehearseFlags(ctx context.Context) (*rehearsal, error) {
 	settings, err := config.Parse(v.stage.Plugin.Args)
@@ -79,6 +85,9 @@ func (v *view) rehearseFlags(ctx context.Context) (*rehearsal, error) {
 		return nil, err
 	}
 	started.Caveats = append(started.Caveats, report.Notes...)
+	if v.stage.Plugin.Image != "" {
+		started.Caveats = append(started.Caveats, "the image "+v.stage.Plugin.Image+" was not tried, only its flags; see that the nodes can pull it")
+	}
 	cold := &rehearsal{Rehearsal: started, names: map[string]string{}, exact: settings.KEKFile == "" && settings.RecoveryRecipientsFile == ""}
 	installed := v.pluginOn(v.stage.Plugin.Socket)
 	for i, key := range settings.Keys {
@@ -158,9 +167,9 @@ func (v *view) startsLike(other *view) bool {
 		return false
 	}
 	files := func(v *view) (plugin []rehearse.File) {
-		return slices.DeleteFunc(slices.Clone(v.files), func(f rehearse.File) bool {
+		return append(slices.DeleteFunc(slices.Clone(v.files), func(f rehearse.File) bool {
 			return !slices.ContainsFunc(v.stage.Plugin.Files, func(own plan.File) bool { return own.Path == f.Path })
-		})
+		}), v.pod...)
 	}
 	isNew := func(p encconfig.Provider) bool {
 		return !slices.ContainsFunc(other.rules.KMS(), func(q encconfig.Provider) bool { return q.Endpoint == p.Endpoint })

@@ -71,7 +71,7 @@ type Request struct {
 	// Progress, if set, is told what the node waits for. An empty line is only a sign of life.
 	Progress func(string) `json:"-"`
 
-	// KeptPlan stands in for Plan. It is the digest of one that KeepPiece has stored.
+	// KeptPlan stands in for Plan, Configs and Pods. It is the digest of what KeepPiece has stored.
 	KeptPlan string
 	Piece    *Piece
 
@@ -80,6 +80,8 @@ type Request struct {
 	// Configs has each stage's EncryptionConfiguration, for a machine that cannot
 	// make it from the plan's files. On its way to a node it is redacted.
 	Configs map[int]string
+	// Pods has, for a stage of an installer's, the plugin's manifest and then the files that it reads.
+	Pods    map[int][]plan.File
 	Samples []Sample
 	// WithSecrets lets JoinFiles answer with local keys and credentials.
 	WithSecrets bool

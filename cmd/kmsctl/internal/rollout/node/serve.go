@@ -69,10 +69,8 @@ func (h Host) answer(ctx context.Context, r Request) (Answer, error) {
 	if r.Action == KeepPiece {
 		return Answer{}, h.keepPiece(r)
 	}
-	if r.KeptPlan != "" {
-		if r.Plan = h.keptPlan(r.KeptPlan); r.Plan == nil {
-			return Answer{LacksPlan: true}, nil
-		}
+	if r.KeptPlan != "" && !h.join(&r) {
+		return Answer{LacksPlan: true}, nil
 	}
 	if r.ID != "" && !r.Detached {
 		return h.follow(r)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
@@ -21,6 +22,8 @@ type view struct {
 	// files are the stage's, as they would be here. There are none if this is no
 	// node or an installer owns it, and node is then what is installed.
 	files []rehearse.File
+	// pod is the plugin's manifest and files as an installer would bring them, if they are known.
+	pod   []rehearse.File
 	node  *deployment.Node
 	rules encconfig.Rules
 }
@@ -35,6 +38,7 @@ func (h Host) view(r Request) (*view, error) {
 			return nil, err
 		}
 	}
+	v.takePod(r.Pods[r.Stage])
 	config, err := v.config(r.Configs[r.Stage])
 	if err != nil {
 		return nil, err
@@ -77,16 +81,31 @@ func (v *view) render() (err error) {
 	return err
 }
 
+// takePod puts an installer's manifest in the place of the node's, which it will replace.
+func (v *view) takePod(files []plan.File) {
+	for _, f := range files {
+		v.pod = append(v.pod, rehearse.File{Path: f.Path, Data: []byte(f.Content), Mode: 0o644})
+	}
+	if len(v.pod) == 0 {
+		return
+	}
+	name := "aws-encryption-provider.yaml"
+	if installed := v.pluginOn(v.stage.Plugin.Socket); installed != nil && installed.Pod != nil {
+		name = path.Base(installed.Source.Path)
+	}
+	v.pod[0].Path = path.Join(v.Tree.ManifestsDir(""), name)
+}
+
 // config returns the EncryptionConfiguration that kube-apiserver would read, or
 // nil. given is the request's, which this machine's own supplies with local keys.
 func (v *view) config(given string) (*Config, error) {
 	var own *File
-	if path, found := configPath(v.node); found {
-		if i := slices.IndexFunc(v.files, func(f rehearse.File) bool { return v.Tree.Real(f.Path) == v.Tree.Real(path) }); i >= 0 {
+	if file, found := configPath(v.node); found {
+		if i := slices.IndexFunc(v.files, func(f rehearse.File) bool { return v.Tree.Real(f.Path) == v.Tree.Real(file) }); i >= 0 {
 			return &Config{File: File{Data: v.files[i].Data}}, nil
 		}
 		var err error
-		if own, err = v.Read(path); err != nil && !v.Elsewhere {
+		if own, err = v.Read(file); err != nil && !v.Elsewhere {
 			return nil, err
 		}
 	}
