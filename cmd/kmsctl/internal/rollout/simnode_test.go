@@ -246,11 +246,13 @@ func (n *simNode) Reach(node.Process) error {
 }
 
 func (n *simNode) Ready(context.Context, node.Process) error {
-	defer n.hold()()
-	if !n.ready() {
-		return errors.New("kube-apiserver is not ready")
+	release := n.hold()
+	ready := n.ready()
+	if release(); ready {
+		return nil
 	}
-	return nil
+	time.Sleep(6 * time.Second) // a server that is starting takes the connection, and answers late
+	return errors.New("kube-apiserver does not answer")
 }
 
 func (n *simNode) Plugin(context.Context, string, bool) (node.Process, string, error) {

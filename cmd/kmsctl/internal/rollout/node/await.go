@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -83,17 +84,21 @@ func (n *node) awaitServer(ctx context.Context, after time.Time) error {
 			lived = time.Now()
 		}
 		isOld := !server.Started.After(after) || !server.MayReload && server.Outdated.holds(server.Started)
+		var wrong error // it runs, and waiting will not mend it
 		switch {
 		case !server.Runs():
-			sound, err = time.Now(), errors.New("kube-apiserver does not start, or keeps ending; see its log, and that of the kubelet or systemd")
+			err = errors.New("kube-apiserver does not start, or keeps ending; see its log, and that of the kubelet or systemd")
 		case isOld:
-			sound, err = time.Now(), errors.New("the old kube-apiserver has not stopped; see the log of the kubelet or systemd")
+			err = errors.New("the old kube-apiserver has not stopped; see the log of the kubelet or systemd")
 		default:
-			if _, err = n.checkServer(server.Process); err == nil {
-				sound, err = time.Now(), n.Ready(ctx, server.Process)
+			if _, wrong = n.checkServer(server.Process); wrong == nil {
+				err = n.Ready(ctx, server.Process)
 			}
 		}
-		return mayGiveUp && (time.Since(lived) >= serverDownLimit || time.Since(sound) >= settleTime), err
+		if wrong == nil {
+			sound = time.Now()
+		}
+		return mayGiveUp && (time.Since(lived) >= serverDownLimit || time.Since(sound) >= settleTime), cmp.Or(wrong, err)
 	})
 }
 
