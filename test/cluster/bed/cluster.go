@@ -105,7 +105,7 @@ func Start(t testing.TB, options Options) *Cluster {
 
 	c := restore(t, parts, saved, options)
 	if !options.NoPush {
-		c.Sh("make push IMAGE=" + Image)
+		c.pushProduct()
 	}
 	c.awaitRestored()
 	c.Sh("kubectl create secret generic old --from-literal password=" + OldPassword)

@@ -3,6 +3,7 @@
 package bed
 
 import (
+	"crypto/rand"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -32,17 +33,40 @@ func Program(t testing.TB, name string) string {
 	return filepath.Join(rig.Root(t), ".cache/stage/linux/amd64", name)
 }
 
+func lockStage(t testing.TB) *os.File {
+	return lockAny(t, filepath.Join(rig.Root(t), ".cache", "stage.lock"))
+}
+
 var productBuilt atomic.Bool
 
 // buildProduct compiles all that make push needs, since the workstation can fetch no module.
 func buildProduct(t testing.TB) {
 	t.Helper()
 	root := rig.Root(t)
-	defer lockAny(t, filepath.Join(root, ".cache", "stage.lock")).Close()
+	defer lockStage(t).Close()
 	if productBuilt.Load() {
 		return
 	}
 	onMachine(t, slices.Concat([]string{"make", "-C", root}, makeSettings, programTargets)...)
 	onMachine(t, "env", "CGO_ENABLED=0", "go", "build", "-C", root, "-trimpath", "-buildvcs=false", "-o", os.DevNull, "./packaging")
 	productBuilt.Store(true)
+}
+
+// thisRun tells this process's push from any earlier one.
+var thisRun = rand.Text()
+
+// pushProduct publishes Image and KmsctlImage. Compressing them costs as much as
+// booting the nodes, so later clusters copy what the first one's registry gained.
+func (c *Cluster) pushProduct() {
+	c.t.Helper()
+	defer lockStage(c.t).Close()
+	registry, kept := filepath.Join(c.dir, "registry"), filepath.Join(rig.Root(c.t), ".cache/stage/pushed", thisRun)
+	if _, err := os.Stat(kept); err == nil {
+		onMachine(c.t, "cp", "--recursive", "--no-target-directory", kept, registry)
+		return
+	}
+	c.Sh("make push IMAGE=" + Image)
+	// Every other file is a link to the saved cluster's.
+	const keep = `rm -rf "${2%/*}"; mkdir -p "$2"; cd "$1"; find . -type f -links 1 -exec cp --parents --target-directory "$2" {} +`
+	onMachine(c.t, bash(keep, registry, kept)...)
 }
