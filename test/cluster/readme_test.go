@@ -15,7 +15,7 @@ import (
 // the run is short, it then takes that cluster through its first year.
 func TestReadme(t *testing.T) {
 	t.Parallel()
-	c := bed.Start(t, bed.Options{NoPush: true})
+	c := bed.Start(t, bed.Options{NoPush: true, QuickRestarts: true})
 	c.InstallAWSCLI()
 	traffic := c.StartTraffic()
 

@@ -69,7 +69,7 @@ func TestOutageUnderAKubelet(t *testing.T) {
 		n.Await("the mirror pod of "+pod, "kubectl --namespace kube-system get pod "+pod+"-cp1 | grep Running")
 		restarts[pod] = restartsOf(n, pod)
 	}
-	must.Contain(t, n.Sh("kubectl --namespace kube-system get pod aws-encryption-provider-cp1 --output yaml"), "system-node-critical")
+	must.Contain(t, n.Sh("kubectl --namespace kube-system get pod aws-encryption-provider-cp1 --output 'jsonpath={.spec.priorityClassName}'"), "system-node-critical")
 
 	traffic := c.StartTraffic()
 	end := c.KMS.Inject(kmsemu.Fault{Hang: true})

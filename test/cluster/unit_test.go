@@ -16,7 +16,7 @@ import (
 func TestSystemdUnit(t *testing.T) {
 	t.Parallel()
 	const unit = "aws-encryption-provider.service"
-	c := bed.Start(t, bed.Options{Nodes: 1, Kmsctl: true, NoPush: true, Setup: func(c *bed.Cluster) {
+	c := bed.Start(t, bed.Options{Nodes: 1, Kmsctl: true, NoPush: true, QuickRestarts: true, Setup: func(c *bed.Cluster) {
 		c.Key = c.NewKey()
 		c.Sh("kmsctl generate systemd --kubernetes-version " + rig.Kubernetes + " --key " + c.Key + " --out unit")
 		n := c.Node("cp1")

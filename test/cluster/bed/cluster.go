@@ -59,6 +59,10 @@ type Options struct {
 	Kmsctl bool // install kmsctl on every node, also on those that come later
 	NoPush bool // leave Image and KmsctlImage out of the registry
 
+	// QuickRestarts gives kube-apiserver 3 seconds to end. It otherwise uses all of
+	// the kubelet's 30, waiting for watches. Leave it off in a test of timing.
+	QuickRestarts bool
+
 	// Setup runs while the nodes are up but their kubelets have not started. So
 	// it can give the cluster any files, at no cost of a rollout. See Encrypted.
 	Setup func(*Cluster)

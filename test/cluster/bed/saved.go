@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
@@ -86,6 +87,9 @@ func restore(t testing.TB, p *parts, saved string, options Options) *Cluster {
 	for range options.Nodes {
 		n := c.addMachine()
 		onMachine(t, bash(copyDisk, filepath.Join(saved, n.Name), n.dir)...)
+		if options.QuickRestarts {
+			n.shortenGrace()
+		}
 		if options.Setup != nil {
 			must.WriteFile(t, filepath.Join(n.dir, kubeletHold), "")
 		}
@@ -94,6 +98,15 @@ func restore(t testing.TB, p *parts, saved string, options Options) *Cluster {
 		n.PowerOn()
 	}
 	return c
+}
+
+// shortenGrace edits the disk of a node that is off: kube-apiserver's manifest,
+// and the patches for any that kubeadm writes later.
+func (n *Node) shortenGrace() {
+	const grace = "\nspec:\n  terminationGracePeriodSeconds: 3\n"
+	manifest := filepath.Join(n.dir, "upper/etc/kubernetes/manifests/kube-apiserver.yaml")
+	must.WriteFile(n.t, manifest, strings.Replace(must.ReadFile(n.t, manifest), "\nspec:\n", grace, 1))
+	must.WriteFile(n.t, filepath.Join(n.dir, "upper/etc/kubeadm-patches/kube-apiserver+strategic.yaml"), grace)
 }
 
 func (c *Cluster) awaitRestored() {
