@@ -111,10 +111,7 @@ func (n *node) readEtcd(ctx context.Context) error {
 	return n.await("etcd to be read", func() (bool, error) {
 		found, err := n.evidence.Examine(ctx, r)
 		if err == nil && len(found.Obstacles) > 0 {
-			err = errors.New(strings.Join(found.Obstacles, ". "))
-		}
-		if err != nil {
-			err = fmt.Errorf("it does not read what etcd holds: %w", err)
+			err = fmt.Errorf("it does not read what etcd holds: %s", strings.Join(found.Obstacles, ". "))
 		}
 		return time.Since(began) >= settleTime, err
 	})
