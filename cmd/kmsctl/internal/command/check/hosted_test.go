@@ -32,6 +32,8 @@ func TestControlPlaneInAWorkload(t *testing.T) {
 		{"text where base64 belongs", "hosted", edits(swap("stringData", "data")), "", want("error unknown-field @ providers.yaml"), "stringData"},
 		{"something else under the key", "hosted", edits(put("secret.yaml", "kind: Secret\nmetadata: {name: providers}\nstringData: {providers.yaml: 'a: b'}\n")), "",
 			want("error config-refused @ providers.yaml"), ""},
+		{"a gate that a file of flags may set", "hosted", edits(swap("apiVersion: v2, name: earlier", "name: earlier"), serverFlag("--openshift-config=/flags.json")), "",
+			want("warning kms-v1-disabled @ name: earlier"), ""},
 
 		{"sidecars on one socket", "hosted", edits(swap("/run/earlier.sock", "/run/current.sock")), "",
 			want("error socket-mismatch @ --listen", "error socket-mismatch @ name: earlier, endpoint"), "current and earlier both listen"},

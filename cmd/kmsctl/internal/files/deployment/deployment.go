@@ -28,7 +28,7 @@ type Node struct {
 	// Scripts is the text of the commands that the installer runs on the node,
 	// which may move a file or change a folder's owner.
 	Scripts string
-	// Patched is set when patches that we do not apply may add flags and mounts.
+	// Patched is set when patches or files that we do not read may add flags and mounts.
 	Patched bool
 	// LivenessPatched is set when kubeadm gets the patch that keeps KMS out of kube-apiserver's probes.
 	LivenessPatched bool

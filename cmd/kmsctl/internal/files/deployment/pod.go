@@ -61,6 +61,7 @@ func (l *loader) readPod(o Object, spec yamlfile.Node, into *parts) {
 		return
 	}
 	node := &Node{APIServer: &APIServer{Process: server}, Plugins: plugins, Source: o.Source}
+	_, node.Patched = server.Flag("openshift-config") // a file of further flags
 	_, tag := splitImage(server.Container.Get("image").Text())
 	node.Kubernetes, _ = releases.ParseVersion(tag) // unknown under a tag such as latest
 	if path.Base(o.Source.Path) == "kube-apiserver.manifest" && server.Mounts.has(releases.KopsMount(releases.Version{})) {
