@@ -172,3 +172,16 @@ func TestStepsNeverReplaceAFile(t *testing.T) {
 		t.Error("the files did not arrive")
 	}
 }
+
+// Someone gave the manifest its flag and mounts by hand, and kubeadm's configuration has neither.
+func TestKubeadmWritesAgainWhatOnlyTheManifestHad(t *testing.T) {
+	installed, node := generate(t, "kubeadm", rig.Kubernetes), t.TempDir()
+	before := renderAPIServer(t, rig.Kubernetes, node, initConfig(t, installed, node))
+	write(t, must.ReadFile(t, installed, pluginPod), node, manifests, pluginPod)
+	write(t, must.ReadFile(t, installed, "encryption-config.yaml"), node, "etc/kubernetes/kms/encryption-config.yaml")
+
+	stage, root := filepath.Join(generate(t, "kubeadm", rig.Kubernetes, "--from", filepath.Join(node, "etc"), "--debug"), "stage-1"), t.TempDir()
+	after := renderAPIServer(t, rig.Kubernetes, root, initConfig(t, stage, root))
+	must.Equal(t, "the command and mounts", fmt.Sprint(after.Containers[0].Command, after.Containers[0].VolumeMounts),
+		fmt.Sprint(before.Containers[0].Command, before.Containers[0].VolumeMounts))
+}
