@@ -10,7 +10,8 @@ package plan
 
 import (
 	"slices"
-	"strings"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 )
 
 // Plan holds none of the keys and credentials in the nodes' files, so any part of it may travel in a script.
@@ -152,9 +153,7 @@ const (
 // MatchesKeyID reports whether a plugin's key id is the planned one. It passes
 // over the mark of --track-key-material, which only KMS knows.
 func MatchesKeyID(planned, reported string) bool {
-	key, list, _ := strings.Cut(reported, "#")
-	marks := slices.DeleteFunc(strings.Split(list, ","), func(mark string) bool { return strings.HasPrefix(mark, "material=") })
-	return planned == strings.TrimSuffix(key+"#"+strings.Join(marks, ","), "#")
+	return planned == keyid.WithoutMaterial(reported)
 }
 
 // Files returns the files of both components, in the order in which to place them.

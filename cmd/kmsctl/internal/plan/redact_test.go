@@ -32,6 +32,7 @@ var filesWithASecret = map[string]string{
 	"a local key":              configWith(aescbcRule("secrets", "'SECRET'")),
 	"a unit":                   "[Service]\nEnvironment=A=b HTTPS_PROXY=http://me:SECRET@proxy\nExecStart=/plugin\n",
 	"a unit with quotes":       "[Service]\nEnvironment=\"DB_PASSWORD=two SECRET\" 'HTTP_PROXY=me:SECRET@proxy'\n",
+	"a unit's comments":        "[Service]\n# token: see the wiki\n;Environment=HTTP_PROXY=me:SECRET@proxy\nExecStart=/plugin\n",
 	"an environment file":      "ARGS=\"--debug\"\nAWS_SECRET_ACCESS_KEY=\"two SECRET\"\n",
 	"an embedded pod":          "kind: Cluster\nfileAssets:\n- content: |\n    env: [{name: PASSWORD, value: 'SECRET'}]\n",
 }

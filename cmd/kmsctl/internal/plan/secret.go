@@ -34,8 +34,9 @@ var (
 	assignment = regexp.MustCompile(strings.NewReplacer("NAME", `([A-Z_][A-Z0-9_]*|[a-z]+_proxy)`, "START", `(?:^|\s|Environment=)`).Replace(
 		`START"NAME=((?:[^"\\\n]|\\.)*)"|START'NAME=([^'\n]*)'|START` + `NAME=(?:"((?:[^"\\\n]|\\.)*)"|'([^'\n]*)'|(\S+))`))
 
+	commentedLine   = regexp.MustCompile(`^(\s*[#;]\s*)(.*)$`)
 	comment         = regexp.MustCompile(`(?m)(^|[ \t])#.*`)
-	secretInComment = regexp.MustCompile(`(?i)((?:secret|token|passw)\w*"?\s*[:=]\s*)\S+|(\s)[a-z0-9/+]{40}\b|(://)[^\s/:@]*:\S*(@)`)
+	secretInComment = regexp.MustCompile(`(?i)((?:secret|token|passw)\w*"?\s*[:=]\s*)\S+|(\s)[a-z0-9/+]{40}\b|(://|_proxy=)[^\s/:@]*:[^\s/]\S*(@)`)
 )
 
 // maxEmbedding is how deep files may lie within files, as a pod does within a kops Cluster.
@@ -151,8 +152,23 @@ func (sc scanner) embedded(at secret, text string) string {
 	return text
 }
 
-// text scans the variables that a text assigns, and the URLs between them.
+// text scans each line of a unit, an environment file or a script. A comment
+// that may hold a secret counts as one.
 func (sc scanner) text(at secret, text string) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		switch parts := commentedLine.FindStringSubmatch(line); {
+		case parts == nil:
+			lines[i] = sc.assignments(at, line)
+		case parts[2] == Placeholder || secretInComment.MatchString(line):
+			lines[i] = parts[1] + sc.found(at.within("#"), parts[2])
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+// assignments scans the variables that a line assigns, and the URLs between them.
+func (sc scanner) assignments(at secret, text string) string {
 	var result strings.Builder
 	done := 0
 	for _, match := range assignment.FindAllStringSubmatchIndex(text, -1) {
@@ -189,7 +205,7 @@ func (sc scanner) login(at secret, pattern *regexp.Regexp, text string) string {
 
 var replacedLogin = regexp.MustCompile(`()(` + Placeholder + `)@`)
 
-// withoutCommentedSecrets drops what is left of secrets in comments.
+// withoutCommentedSecrets drops the secrets in the comments of YAML, which no node needs.
 func withoutCommentedSecrets(text string) string {
 	return comment.ReplaceAllStringFunc(text, func(line string) string {
 		return secretInComment.ReplaceAllString(line, "${1}${2}${3}"+Placeholder+"${4}")

@@ -45,7 +45,7 @@ func (s *stager) addPlanAndSteps() error {
 		}
 	}
 	var steps strings.Builder
-	err = newRenderer(&s.Installation).templates.ExecuteTemplate(&steps, "staged-steps.tmpl", data)
+	err = newRenderer(&s.Installation).templates.ExecuteTemplate(&steps, "plan-steps.tmpl", data)
 	s.staged.Files = append(s.staged.Files, File{plan.PlanFile, text, s.staged.CarriesSecret}, File{Name: StepsFile, Content: steps.String()})
 	return err
 }

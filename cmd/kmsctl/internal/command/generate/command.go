@@ -126,7 +126,7 @@ func (o *options) run(cmd *cobra.Command, t render.Target, paths []string) error
 	}
 	o.Target = t
 	if len(o.from) > 0 {
-		return o.runStaged(cmd, append(o.from, paths...))
+		return o.runFrom(cmd, append(o.from, paths...))
 	}
 	for _, flag := range planner.RunningFlags {
 		if cmd.Flags().Changed(flag) {

@@ -33,7 +33,7 @@ type Cluster struct {
 	// Plugins holds each by the name that Rules have for it.
 	Plugins map[string]*deployment.Plugin
 	// Socket is the one that a command line's --key is about: the one that serves
-	// Secrets, or else the only one. It is zero if there is no plugin.
+	// Secrets, or else any rule, or else the only one. It is zero if there is no plugin.
 	Socket state.Socket
 
 	// Findings are what check says of the files.

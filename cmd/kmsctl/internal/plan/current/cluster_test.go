@@ -60,13 +60,17 @@ func TestEachProviderIsFollowedToItsSocket(t *testing.T) {
 func TestADoubtAboutTodayIsRefused(t *testing.T) {
 	for want, secrets := range map[string]string{
 		"no plugin among the files listens": provider("new", "z"),
-		"no provider for Secrets uses one":  "{identity: {}}",
 		"twice":                             provider("same", "a") + ", " + provider("same", "b"),
 		"not one provider":                  "{}",
 	} {
 		_, err := read(node(secrets))
 		must.Contain(t, fmt.Sprint(err), want)
 	}
+	unused := node("{identity: {}}")
+	must.Equal(t, "without Secrets", must.Get(read(unused)).Socket.Plugin, "pod default/two")
+	unused["enc.yaml"] = strings.ReplaceAll(unused["enc.yaml"], "/dial/c", "/dial/y")
+	_, err := read(unused)
+	must.Contain(t, fmt.Sprint(err), "no provider uses one")
 	if _, err := read(nil); !errors.Is(err, ErrNoCluster) {
 		t.Errorf("no files give %v", err)
 	}

@@ -82,7 +82,7 @@ func (c *Cluster) readRules() error {
 }
 
 func (c *Cluster) chooseSocket() error {
-	for i, provider := range c.entries().ProvidersFor(encconfig.Secrets, encconfig.Newest) {
+	for i, provider := range slices.Concat(c.entries().ProvidersFor(encconfig.Secrets, encconfig.Newest), c.entries().KMS()) {
 		if c.Socket = c.socketOf(provider); c.Socket.Plugin != "" {
 			return nil
 		}
@@ -93,7 +93,7 @@ func (c *Cluster) chooseSocket() error {
 	}
 	for name, plugin := range c.Plugins {
 		if c.Socket.Plugin = name; len(c.Plugins) > 1 || len(plugin.Sockets) > 1 {
-			return errors.New("the files hold several plugins or sockets, and no provider for Secrets uses one; first remove those that nothing uses")
+			return errors.New("the files hold several plugins or sockets, and no provider uses one; first remove all but one of them")
 		}
 	}
 	return nil

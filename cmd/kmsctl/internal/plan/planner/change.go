@@ -9,6 +9,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
@@ -170,6 +171,11 @@ func (c *changer) wantedRunningPlugin() (*state.Plugin, error) {
 func (c *changer) reviewRoute() error {
 	if err := c.now.CheckRules(); err != nil && slices.Contains(c.route.Affected, true) {
 		return err
+	}
+	for _, step := range c.route.Steps {
+		if plugin := step.Plugins[c.edited.Plugin]; plugin != nil && strings.Contains(plugin.Config.Endpoint, "@") {
+			return errors.New("--kms-endpoint: it holds a login, and the plugin's flags travel in the plan; first take the login out of it")
+		}
 	}
 	final := c.route.Final().Plugins[c.edited.Plugin]
 	if c.options.Off {

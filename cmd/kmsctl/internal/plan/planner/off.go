@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -29,6 +30,9 @@ func (c *changer) wantPlaintext(wanted *route.Wanted) error {
 	entries, err := c.separateToDecrypt()
 	if err != nil {
 		return err
+	}
+	if c.now.Plugin() == nil && slices.ContainsFunc(entries, c.isEncrypted) {
+		return errors.New("--off: no plugin is among today's files; add its manifest or unit, or take a local key away by hand")
 	}
 	stillUsed := false
 	for i, rule := range c.today.Rules {
@@ -95,6 +99,10 @@ func (c *changer) separateToDecrypt() (entries []string, err error) {
 	}
 	c.separate(entries, func(rule state.Rule) bool { return !rule.IsExemption() })
 	return entries, nil
+}
+
+func (c *changer) isEncrypted(entry string) bool {
+	return !c.today.Rules[c.today.Rules.For(encconfig.ParseResource(entry), encconfig.Newest)].IsExemption()
 }
 
 func isWildcard(entry string) bool { return strings.HasPrefix(entry, "*") }

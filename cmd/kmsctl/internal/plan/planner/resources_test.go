@@ -68,6 +68,7 @@ func TestOffEndsWithoutThePlugin(t *testing.T) {
 	must.Equal(t, "pods", providersOf(t, after[configPath], "pods"), "key1")
 	must.Equal(t, "once more", after.change(t, "--off").NothingToChange(), true)
 	must.Equal(t, "on again", after.change(t, install...).purposes(), "today read write+ forget")
+	after.refuses(t, "no plugin is among", "--off", "--resources=pods")
 	today.refuses(t, "--key would", "--off", "--key="+keyC)
 }
 
@@ -99,6 +100,7 @@ func TestOffForSomeResourcesOfARule(t *testing.T) {
 		must.Equal(t, "Secrets", providersOf(t, text, "secrets"), "one")
 	}
 	must.Equal(t, "the stages", result.purposes(), "today read write+ forget")
+	node(rule("secrets configmaps", kms("v2", "one", "a"), identity)).change(t, "--off", "--resources=configmaps")
 	node(rule("*.*", kms("v2", "one", "a"))).refuses(t, "decrypt all of it with --resources '*.*'", "--off", "--resources=configmaps")
 
 	local := node(secretsOnA + rule("*.*", aescbc))

@@ -45,6 +45,7 @@ func TestAPlanDoesNotDependOnTheNodesSecrets(t *testing.T) {
 func TestOnlyATypedPasswordTravelsInAPlan(t *testing.T) {
 	today := withProxy(files{serverPath: server("1.34.3")}, serverPath, "inherited")
 	today.refuses(t, "proxy has a password", install...)
+	node(secretsOnA, "--kms-endpoint=https://me:password@kms.example.com").refuses(t, "holds a login", "--debug")
 	must.Equal(t, "without a proxy", today.change(t, append(install, "--env=HTTPS_PROXY=")...).CarriesSecret, false)
 	typed := today.change(t, append(install, "--env=HTTPS_PROXY=http://me:typed@proxy.example.com")...)
 	must.Equal(t, "with a typed one", typed.CarriesSecret, true)

@@ -82,6 +82,12 @@ func TestEveryFlagOfTheCallerGetsAProof(t *testing.T) {
 	}
 }
 
+func TestACallerChangesInTheFirstStage(t *testing.T) {
+	first := node(secretsOnA, "--role-arn=arn:aws:iam::111122223333:role/kms").change(t, "--role-arn=", "--resources=pods").Plan.Stages[1]
+	lacks(t, fmt.Sprint(first.Plugin.Args), "--role-arn")
+	must.Equal(t, "a proof", first.Prove, true)
+}
+
 func TestGrantsAreOnlyForWhatIsNew(t *testing.T) {
 	today := node(secretsOnA)
 	must.Equal(t, "grants for a setting", len(today.change(t, "--debug").Grants), 0)

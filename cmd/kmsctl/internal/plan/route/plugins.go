@@ -148,7 +148,8 @@ func (cs pluginChanges) at(purpose plan.Purpose) map[string]*state.Plugin {
 			plugins[name] = c.write
 		case purpose != plan.Read:
 			plugins[name] = c.final
-		case c.old.ReadsWritesOf(c.write) && !c.old.MaybeUpstream: // whose old builds do not serve KMS v2
+		// A new caller comes in the first stage, and old builds of the upstream plugin do not serve KMS v2.
+		case c.old.ReadsWritesOf(c.write) && c.old.SameCaller(c.write) && !c.old.MaybeUpstream:
 			plugins[name] = c.old // its other changes can wait, which spares a restart
 		default:
 			plugins[name] = c.read

@@ -41,6 +41,9 @@ func changeRules(today state.Rules, goals []Goal, plugins pluginChanges) (c rule
 			read.Providers = append(slices.Clip(rule.Providers), writer)
 		}
 		write.Providers, final.Providers = slices.Insert(readers, 0, writer), slices.Insert(kept, 0, writer)
+		if rule.Borrows && moves { // what it borrows stays whole, behind the writer
+			write.Providers = slices.Concat([]state.Provider{writer}, rule.Providers)
+		}
 
 		dependsOnChange := slices.ContainsFunc(rule.Providers, func(p state.Provider) bool {
 			return plugins.of(p.Socket).outdated || plugins.of(p.Socket).narrows

@@ -13,8 +13,8 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
-// runStaged writes the plan from the files at paths.
-func (o *options) runStaged(cmd *cobra.Command, paths []string) error {
+// runFrom writes the plan from the files at paths.
+func (o *options) runFrom(cmd *cobra.Command, paths []string) error {
 	if o.out == "" {
 		return errors.New("--from writes a folder for each stage; name a place for them with --out")
 	}
