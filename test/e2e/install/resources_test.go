@@ -35,7 +35,7 @@ func TestKubeAPIServerTakesOneResourceOfARuleToPlaintext(t *testing.T) {
 		api.Args = configIn(stage)
 		api.Restart()
 		must.Contain(t, string(must.Get(api.Do(http.MethodGet, configMaps, nil))), "readable")
-		if filepath.Base(stage) == "stage-2" { // which writes plaintext
+		if filepath.Base(stage) == "stage-1" { // which writes plaintext, since today reads it already
 			rig.Cmd(rig.Kmsctl(t), "migrate", "--kubeconfig", api.Kubeconfig, "--resources", "configmaps").Output(t)
 		}
 	}

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
-	"strings"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 )
 
 // Placeholder stands for a secret that stays on the node. Where it stands says
@@ -41,17 +41,19 @@ func Conceal(content string, onNode []byte) (concealed string, carriesSecret boo
 // valueAt returns the secret that stands at the same position among those held,
 // or "". Of local keys with one name it takes the one that serves the same resource.
 func valueAt(wanted secret, held []secret) string {
-	entries := []string{""}
-	if len(wanted.resources) > 0 {
-		_, group, _ := strings.Cut(wanted.resources[0], ".")
-		entries = []string{wanted.resources[0], "*." + group, "*.*"}
+	var values []string
+	var rules encconfig.Rules
+	for _, s := range held {
+		if s.position == wanted.position {
+			values, rules = append(values, s.value), append(rules, encconfig.Rule{Resources: s.resources})
+		}
 	}
-	for _, entry := range entries {
-		for _, s := range held {
-			sameEntry := func(own string) bool { return strings.TrimSuffix(own, ".") == strings.TrimSuffix(entry, ".") }
-			if s.position == wanted.position && (entry == "" || slices.ContainsFunc(s.resources, sameEntry)) {
-				return s.value
-			}
+	if len(wanted.resources) == 0 && len(values) > 0 {
+		return values[0]
+	}
+	for _, entry := range wanted.resources {
+		if serving := rules.For(encconfig.ParseResource(entry), encconfig.Newest); len(serving) > 0 {
+			return values[serving[0]]
 		}
 	}
 	return ""
