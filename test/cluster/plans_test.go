@@ -10,26 +10,19 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/test/cluster/bed"
 )
 
-// planAndRollOut plans from the first node's files, and returns what the rollout prints.
-func planAndRollOut(c *bed.Cluster, flags string) string {
-	return c.Sh(`cd "$(mktemp -d)"; mkdir node; ssh cp1 sudo tar -cC /etc/kubernetes manifests kms | tar -xC node
-kmsctl generate kubeadm --from node --out plan ` + flags + `
-kmsctl rollout plan --yes --exec '` + bed.Exec + `' --nodes ` + c.Names() + ` 2>&1`)
-}
-
 func TestEveryResourceIsEncryptedAndThenNone(t *testing.T) {
 	t.Parallel()
-	c := bed.Start(t, bed.Options{Nodes: 1, Kmsctl: true, Setup: bed.Encrypted})
+	c := bed.Start(t, bed.Options{Nodes: 1, QuickRestarts: true, Setup: bed.Encrypted})
 	c.Sh("kubectl create configmap mine --from-literal=a=readable")
 	keys := []string{"/registry/secrets/default/old", "/registry/configmaps/default/mine", "/registry/clusterroles/admin"}
 	traffic := c.StartTraffic()
 
-	planAndRollOut(c, "--resources '*.*'")
+	c.Sh("kmsctl configure --yes --resources '*.*'")
 	for _, key := range keys {
 		must.Equal(t, key+" is encrypted", strings.HasPrefix(c.Stored(key), "k8s:enc:kms:v2:"), true)
 	}
 
-	must.Contain(t, planAndRollOut(c, "--off"), c.Key)
+	must.Contain(t, c.Sh("kmsctl configure --yes --off 2>&1"), "The old key "+c.Key+" is now unused")
 	for _, key := range keys {
 		must.Equal(t, key+" is encrypted", strings.HasPrefix(c.Stored(key), "k8s:enc:"), false)
 	}
