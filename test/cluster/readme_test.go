@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
@@ -34,8 +35,8 @@ func TestReadme(t *testing.T) {
 	later := c.StartTraffic()
 	upgradeNode(t, c.Node("cp2"))
 	key := c.NewKey()
-	runDocumented(c, "mkdir later; cd later\n"+documentedBlock(t, "docs/change.md", "", "$NEW_KEY_ARN"),
-		"CONTEXT="+bed.Context, "NEW_KEY_ARN="+key)
+	newKeyCommand := regexp.MustCompile(`.*\$NEW_KEY_ARN.*`).FindString(documentedBlock(t, "docs/change.md", "", "$NEW_KEY_ARN"))
+	runDocumented(c, newKeyCommand, "CONTEXT="+bed.Context, "NEW_KEY_ARN="+key)
 	wantStoredUnder(t, c, key)
 	runAudit(t, c, key)
 	later.Stop().WantNoHarm()
