@@ -20,9 +20,7 @@ func TestReadme(t *testing.T) {
 	c.InstallAWSCLI()
 	traffic := c.StartTraffic()
 
-	const role = "arn:aws:iam::111122223333:role/"
-	runDocumented(c, strings.Join(documentedBlocks(t, "README.md", "On a real cluster"), "")+`echo "$KEY_ARN" >key-arn`,
-		"CONTEXT="+bed.Context, "ADMIN_ROLE_ARN="+role+"admin", "NODE_ROLE_ARN="+role+"node", "OPERATOR_ROLE_ARN="+role+"operator")
+	runDocumented(c, strings.Join(documentedBlocks(t, "README.md", "On a real cluster"), "")+`echo "$KEY_ARN" >key-arn`, bed.Variables()...)
 	firstKey := c.Sh("cat key-arn")
 	wantStoredUnder(t, c, firstKey)
 	traffic.Stop().WantNoHarm()

@@ -27,6 +27,12 @@ var awsEnv = []string{
 	"AWS_ENDPOINT_URL_STS=http://" + kmsAddress,
 }
 
+// Variables are assignments of what the documentation's commands leave to the reader.
+func Variables() []string {
+	const role = "arn:aws:iam::111122223333:role/"
+	return []string{"CONTEXT=" + Context, "ADMIN_ROLE_ARN=" + role + "admin", "NODE_ROLE_ARN=" + role + "node", "OPERATOR_ROLE_ARN=" + role + "operator"}
+}
+
 // NewKey makes a key that everyone may use, and returns its ARN.
 func (c *Cluster) NewKey() string { return c.KMS.CreateKey(Region) }
 

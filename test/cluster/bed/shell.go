@@ -97,11 +97,11 @@ func bash(script string, args ...string) []string {
 	return append([]string{"bash", "-e", "-o", "pipefail", "-c", script, "bash"}, args...)
 }
 
-// onMachine runs a command that must succeed, outside every cluster.
+// onMachine runs a command that must succeed, outside every cluster. It keeps
+// the machine's environment, where apt and Go find any proxy.
 func onMachine(t testing.TB, args ...string) string {
 	t.Helper()
 	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Env = rig.Env()
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v: %v\n%s", cmd, err, out)

@@ -28,11 +28,13 @@ up() {
 		  $state/shell
 
 		That has kubectl, kmsctl, make push, ssh to cp1, cp2 and cp3, and aws for an emulated
-		KMS. The image \$IMAGE and the keys \$KEY_ARN and \$NEW_KEY_ARN exist already. Try:
+		KMS. The commands of "On a real cluster" in README.md work there as written. For a
+		quicker start, the image and two keys exist already:
 
-		  kmsctl status
+		  kmsctl configure --context "\$CONTEXT" --key "\$KEY_ARN" --image "\$IMAGE"
+		  kmsctl configure --context "\$CONTEXT" --key "\$NEW_KEY_ARN"
 
-		Then follow "On a real cluster" in README.md. To remove it all: make cluster-down
+		To remove the cluster: make cluster-down
 	EOF
 }
 

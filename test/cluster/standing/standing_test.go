@@ -23,10 +23,10 @@ func TestUp(t *testing.T) {
 	if *state == "" {
 		t.Skip("make cluster runs this")
 	}
-	c := bed.Start(t, bed.Options{Kmsctl: true})
+	c := bed.Start(t, bed.Options{Kmsctl: true, QuickRestarts: true})
 	c.InstallAWSCLI()
-	script := c.EntryScript("IMAGE="+bed.Image, "KMSCTL_IMAGE="+bed.KmsctlImage, "CONTEXT="+bed.Context,
-		"KEY_ARN="+c.NewKey(), "NEW_KEY_ARN="+c.NewKey())
+	script := c.EntryScript(append(bed.Variables(),
+		"IMAGE="+bed.Image, "KMSCTL_IMAGE="+bed.KmsctlImage, "KEY_ARN="+c.NewKey(), "NEW_KEY_ARN="+c.NewKey())...)
 
 	ctx, stop := signal.NotifyContext(t.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
