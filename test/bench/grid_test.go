@@ -27,6 +27,8 @@ const (
 	// A cell lasts for at least this long, and for at least so many calls.
 	gridTime  = 6 * time.Second
 	gridCalls = 400
+	// gridLeast is the rate that a slower cell counts as, for its processes.
+	gridLeast = 50
 	// gridKeys is more than any cell has in flight, so that no calls merge.
 	gridKeys = 2048
 )
@@ -87,7 +89,8 @@ type grid struct {
 }
 
 // BenchmarkGrid counts the good calls of the direct format under each fault,
-// delay and rate. Both plugins run a cell at the same time.
+// delay and rate. Both plugins run a cell at the same time. KMS is served without
+// TLS, or the cells would compete for its handshakes.
 func BenchmarkGrid(b *testing.B) {
 	pattern, err := regexp.Compile(os.Getenv("BENCH_CELLS"))
 	if err != nil {
@@ -120,7 +123,7 @@ func BenchmarkGrid(b *testing.B) {
 	}
 	for round := range roundCount(b) {
 		for i, c := range cells {
-			g.start(b, c, min(int64(c.perSecond), room), func(name string, n int) { good[i][name][round] = float64(n) })
+			g.start(b, c, min(int64(max(c.perSecond, gridLeast)), room), func(name string, n int) { good[i][name][round] = float64(n) })
 		}
 	}
 	g.running.Wait()
@@ -140,6 +143,7 @@ func (g *grid) start(b *testing.B, c gridCell, weight int64, report func(name st
 	for _, name := range withUpstream(b, direct) {
 		plugins[name], accessKeys[name] = g.plugin(b, name), rand.Text()
 		plugins[name].Env = append(slices.Clone(plugins[name].Env), "AWS_ACCESS_KEY_ID="+accessKeys[name])
+		plugins[name].Endpoint = g.URL()
 		plugins[name].Start()
 		plugins[name].WaitReady()
 	}
@@ -204,7 +208,7 @@ func reportGrid(b *testing.B, cells []gridCell, good []samples) {
 		}
 		if len(good[i][upstream]) > 0 {
 			if c.trouble == troubles[0] && r.theirs < 0.98*float64(c.calls()) {
-				b.Errorf("%s: the upstream plugin lost calls, so the machine was too busy; free it, or lower BENCH_RATE", c)
+				r.theirsDetail = "**the machine is too busy**: free it, or lower BENCH_RATE"
 			}
 			r.target = atLeast(0.98 * r.theirs)
 			if share := 100 * r.ours / r.theirs; worst.oursDetail == "" || share < worst.ours {

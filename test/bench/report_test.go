@@ -97,7 +97,7 @@ func (r *report) print() {
 	if len(r.rows) == 0 {
 		return
 	}
-	fmt.Printf("\nEmulated KMS over TLS; %d cores, %s/%s, %s\n\n", runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version())
+	fmt.Printf("\nEmulated KMS; %d cores, %s/%s, %s\n\n", runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version())
 	fmt.Println("| Work | This daemon | Upstream plugin | Target |\n|---|---|---|---|")
 	for _, line := range r.rows {
 		fmt.Println(line)
