@@ -145,6 +145,8 @@ func TestHyperShiftsSidecars(t *testing.T) {
 				for _, sidecar := range sidecars {
 					const slowest = "le=16384" // the last bucket, in milliseconds
 					metrics := sidecar.Metrics()
+					t.Logf("a sidecar took %.0f ms for %.0f calls", metrics.Sum("aws_encryption_provider_kms_operation_latency_ms_sum"),
+						metrics.Sum("aws_encryption_provider_kms_operations_total"))
 					must.Equal(t, "calls that did not wait for the token", metrics.Sum("aws_encryption_provider_kms_operation_latency_ms_bucket", slowest),
 						metrics.Sum("aws_encryption_provider_kms_operations_total"))
 					sidecar.Await("the log to name the token", func() error { return contains(sidecar.Log(), "no web-identity token") })
