@@ -25,6 +25,10 @@ var wrongStates = []struct {
 	{"another cluster in the same etcd needs the key", true, (*cluster).sharedEtcd},
 	{"a server has stopped, and may come back", false, (*cluster).stoppedServer},
 	{"a few objects among many are damaged", true, (*cluster).fewAmongMany},
+	{"the etcd for Events is in the list", false, (*cluster).eventsEtcdInTheList},
+	{"the etcd for Events is left out", false, (*cluster).overrideLeftOut},
+	{"only one prefix may be read", false, (*cluster).onlyThePrefixIsReadable},
+	{"another cluster's values keep their key", false, (*cluster).otherClusterIsNotRekeyed},
 	{"identity is first", false, func(c *cluster) {
 		c.wrongFirst(c.identity, "identity (plaintext)", "--require-encrypted=secrets")
 	}},

@@ -45,7 +45,7 @@ func (f *Flags) Open(ctx context.Context) (*Store, error) {
 	}
 	if s.Missed != nil && !given {
 		s.Close()
-		return nil, s.Missed
+		return nil, fmt.Errorf("%w; to go on with the main etcd alone, give --etcd-endpoints", s.Missed)
 	}
 	return s, nil
 }
