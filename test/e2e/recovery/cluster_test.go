@@ -13,6 +13,8 @@ import (
 	"strings"
 	"testing"
 
+	"k8s.io/client-go/tools/clientcmd"
+
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/rig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/kmsemu"
@@ -47,6 +49,7 @@ type cluster struct {
 	kms     *kmsemu.Server
 	plugin  *rig.Plugin
 	api     *rig.APIServer
+	events  *rig.Etcd
 	secrets rig.Secrets
 	token   string // bound to the Secret prod/db
 }
@@ -65,8 +68,10 @@ func startCluster(t *testing.T, release etcdRelease) *cluster {
 	c.plugin = rig.StartPlugin(t, rig.PluginOptions{
 		Key: c.kms.CreateKey(region), Endpoint: c.kms.URL(), Args: []string{"--encryption-context=" + encryptionContext},
 	})
+	c.events = rig.StartEtcdAt(t, release.server)
 	c.api = rig.StartAPIServer(t, rig.APIServerOptions{
 		Etcd: rig.StartEtcdAt(t, release.server), Providers: []rig.Provider{rig.KMSv2("aws", c.plugin.Socket), rig.Identity()},
+		Args: []string{"--etcd-servers-overrides=/events#" + c.events.URL},
 	})
 	must.Do(t, c.api.CreateNamespace("prod"))
 	c.secrets = c.api.Fill("prod/s", 20)
@@ -102,11 +107,11 @@ func (c *cluster) post(path, body string, answer any) {
 func (c *cluster) shell(code int, command string, env ...string) string {
 	c.t.Helper()
 	if c.api != nil {
-		env = append(env, "KUBECONFIG="+c.api.Kubeconfig)
+		env = append(env, "KUBECONFIG="+c.api.Kubeconfig, "CONTEXT="+must.Get(clientcmd.LoadFromFile(c.api.Kubeconfig)).CurrentContext)
 	}
 	r := rig.Command{Path: "sh", Args: []string{"-uc", command}, Dir: c.dir, Env: append(env,
 		"PATH="+c.dir+":"+os.Getenv("PATH"), "HOME="+c.dir,
-		"AWS_ENDPOINT_URL="+c.kms.URL(), "CONTEXT="+encryptionContext,
+		"AWS_ENDPOINT_URL="+c.kms.URL(), "ENCRYPTION_CONTEXT="+encryptionContext,
 	)}.Run(c.t)
 	if r.Code != code {
 		c.t.Fatalf("%s: exit status %d, want %d:\n%s%s", command, r.Code, code, r.Stdout, r.Stderr)
@@ -123,6 +128,17 @@ func (c *cluster) follow(heading, start string, env ...string) string {
 // backUp saves backup.db and backup.db.gz.
 func (c *cluster) backUp() {
 	c.shell(0, `cp "$SAVED" backup.db && gzip -c backup.db >backup.db.gz`, "SAVED="+c.api.Etcd.Snapshot())
+}
+
+// snapshotOnNode runs the page's kmsctl snapshot under a heading, on a node whose unit describes the cluster.
+func (c *cluster) snapshotOnNode(heading string) {
+	c.t.Helper()
+	config := rig.WriteEncryptionConfig(c.t, c.api.Providers, c.api.Resources...)
+	c.shell(0, `rm -f backup.db*; mkdir -p "node/etc/systemd/system" "node$(dirname "$SOCKET")"; ln -f "$SOCKET" "node$SOCKET"; cp "$CONFIG" node/etc/encryption.yaml
+printf '[Service]\nExecStart=/usr/bin/kube-apiserver %s\n' "$FLAGS" >node/etc/systemd/system/kube-apiserver.service`,
+		"SOCKET="+c.plugin.Socket, "CONFIG="+config,
+		"FLAGS=--encryption-provider-config=/etc/encryption.yaml --etcd-servers="+c.api.Etcd.URL+" --etcd-servers-overrides=/events#"+c.events.URL)
+	c.shell(0, strings.TrimPrefix(c.page.take(c.t, heading, "sudo kmsctl snapshot"), "sudo ")+" --root node")
 }
 
 // restore follows "Restore a snapshot". The plugin restarts too, so that no

@@ -46,28 +46,33 @@ func (c *cluster) turnOnCopies() {
 	must.Do(c.t, errors.Join(c.api.CreateSecret("prod/deleted", "x"), c.api.DeleteSecret("prod/deleted")))
 	c.plugin.Args = append(c.plugin.Args, "--recovery-recipients-file="+c.path("recovery-recipients.txt"))
 	c.plugin.Restart()
+	c.api.Resources = []string{"secrets", "events"}
 	c.api.Restart()
 	c.backUp()
 	c.shell(1, verify)
 	c.shell(0, "kmsctl migrate")
-	c.backUp()
+	c.snapshotOnNode("Take a snapshot")
 	c.shell(0, verify)
 }
 
 func (c *cluster) loseTheKey() {
 	const heading = "The key is lost"
+	c.post("/api/v1/namespaces/prod/events", `{"metadata":{"name":"started"},"involvedObject":{"namespace":"prod"}}`, nil)
 	want := c.objects()
 	c.kms.SetState(c.plugin.Key, kmsemu.Deleted)
 	c.api.Kill()
 	before := c.rows()
-	c.backUp()
+	c.snapshotOnNode(heading)
 
 	c.plugin.Key = c.kms.CreateKey("us-east-1")
 	newKey := "NEW_KEY=" + c.plugin.Key
 	if text := c.follow(heading, "kmsctl rekey", newKey); !strings.Contains(text, "old revisions: written by kms:v2 with no recovery copy") {
 		c.t.Errorf("the revisions from before the recovery copies should be dropped:\n%s", text)
 	}
+	must.Contain(c.t, c.follow(heading, "kmsctl rekey --snapshot backup.db.events", newKey), "1 value re-keyed")
+	c.restoreEtcd(c.events, "rekeyed.db.events")
 	c.restore("rekeyed.db")
+	must.Contain(c.t, c.shell(0, "kubectl get events --namespace prod --output name"), "event/started")
 	got := c.objects()
 	for name, metadata := range want {
 		if metadata.UID == "" || !reflect.DeepEqual(got[name], metadata) {
@@ -121,6 +126,7 @@ func (c *cluster) freeABackup() {
 	c.follow(heading, "kmsctl rekey", keys...)
 	c.shell(0, prove, keys...)
 
+	c.shell(0, "kubectl delete events --all --namespace prod") // the second etcd has had its drill
 	c.kms.SetState(oldKey, kmsemu.Deleted)
 	c.plugin.Key = newKey
 	c.restore("freed.db")

@@ -61,7 +61,7 @@ func TestOnlyAMembersDatabaseIsLeft(t *testing.T) {
 			must.Contain(t, c.shell(0, c.page.take(t, "The key is lost", "kmsctl rekey")+" --drop-unreadable", keys...), "2 live objects dropped", "This is no proof")
 			const (
 				prove  = `kmsctl inspect --require-unused "$OLD_KEY" --snapshot `
-				verify = `kmsctl recover --verify --kms --encryption-context "$CONTEXT" --snapshot `
+				verify = `kmsctl recover --verify --kms --encryption-context "$ENCRYPTION_CONTEXT" --snapshot `
 			)
 			must.Contain(t, c.shell(1, prove+"rekeyed.db", keys...), "re-keyed from a file with no checksum")
 			must.Contain(t, c.shell(1, verify+"rekeyed.db"), "2 of 2 objects", "re-keyed from a file with no checksum")

@@ -52,12 +52,14 @@ func (p *page) take(t *testing.T, heading, start string) string {
 	return ""
 }
 
-// wantAllRun checks that no command was left out, other than under one heading.
+// wantAllRun checks that no command was left out, other than under one heading,
+// or those that need real nodes and so are run in test/cluster.
 func (p *page) wantAllRun(t *testing.T, except string) {
 	t.Helper()
 	for heading, commands := range p.commands {
 		for _, command := range commands {
-			if heading != except && !p.ran[heading+command] {
+			needsNodes := strings.Contains(command, "--node-image") || strings.HasPrefix(command, "kmsctl configure")
+			if heading != except && !needsNodes && !p.ran[heading+command] {
 				t.Errorf("no drill runs %q under %q", command, heading)
 			}
 		}
