@@ -26,7 +26,7 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 OFFLINE := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test \
 	AWS_ENDPOINT_URL=http://127.0.0.1:9 AWS_ENDPOINT_URL_STS=http://127.0.0.1:9
 
-E2E     := ./test/e2e/... ./cmd/kmsctl/internal/storage/etcd
+E2E     := ./test/e2e/... ./cmd/kmsctl/internal/storage/...
 NO_PEER := test -n "$$PEER_BINARY" || echo "NOT RUN: the swap with the upstream plugin; set PEER_BINARY to a build of it"
 NO_CRD  := test -n "$$KOPS_CRD" || echo "NOT RUN: the kops spec against its CRD; set KOPS_CRD to that file"
 

@@ -173,7 +173,7 @@ func TestRenamedProviderAndFirstEncryption(t *testing.T) {
 	n.kmsctl(1, "inspect --require-key "+n.kms.CreateKey(region), "3 objects, encrypted under "+n.key)
 	for line := range strings.Lines(out) {
 		if args, ok := strings.CutPrefix(line, "  etcdctl "); ok {
-			n.etcdctl(n.etcd, args)
+			rig.Cmd(rig.EtcdTool(n, "etcdctl"), append(strings.Fields(args), "--command-timeout", rig.Patience.String())...).Output(n)
 		}
 	}
 	if out := n.kmsctl(0, all); strings.Contains(out, "Warning") {

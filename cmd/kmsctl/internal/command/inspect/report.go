@@ -29,12 +29,13 @@ type report struct {
 	Proofs       []census.Proof        `json:"proofs,omitempty"`
 
 	foundIn    string
-	historyErr error // why OldPlaintext may be too low
+	etcdctl    string // its flags for this etcd
+	historyErr error  // why OldPlaintext may be too low
 }
 
 func newReport(store *locate.Store, c *census.Census) *report {
 	r := &report{Groups: c.Groups(), Source: store.Kind, Revision: store.Revision(), Prefix: store.Prefix, Outside: c.Outside, foundIn: store.FoundIn}
-	r.PrefixOnly = !store.ReadAll()
+	r.PrefixOnly, r.etcdctl = !store.ReadAll(), store.EtcdctlFlags()
 	// Secrets and encrypted objects come last, nearest the prompt.
 	slices.SortStableFunc(r.Groups, func(a, b census.Group) int { return cmp.Compare(rank(a), rank(b)) })
 	return r
@@ -151,7 +152,7 @@ func (r *report) text(w io.Writer) string {
 	}
 	if r.OldPlaintext > 0 {
 		fmt.Fprintf(&b, "%s etcd keeps plaintext of encrypted resources in at least %s, and so does each backup. Clear it, then take a new backup:\n"+
-			"  etcdctl compact --physical %d\n  etcdctl defrag --cluster\n", warning, terminal.Plural(r.OldPlaintext, "old revision"), r.Revision)
+			"  etcdctl compact --physical %d%s\n  etcdctl defrag --cluster%[4]s\n", warning, terminal.Plural(r.OldPlaintext, "old revision"), r.Revision, r.etcdctl)
 	}
 	if len(r.Keys) > 0 {
 		fmt.Fprintln(&b, "\nKeys in use:")

@@ -50,7 +50,7 @@ func (c *Census) WithContexts(p Proof, contexts []map[string]string) Proof {
 	for pairs, t := range c.keys.contexts.within(underPrefix) {
 		if needed := describeContext(pairs); !slices.Contains(claimed, needed) {
 			obstacles.add("written with "+needed+"; keep that as the plugin's --previous-encryption-context until they are rewritten, "+
-				"which takes a new --key-id-suffix (on KMS v1, a new provider name) and then 'kmsctl migrate'", t)
+				"which takes a new --key-id-suffix (on KMS v1, a new provider name) and then 'kmsctl migrate --context CLUSTER'", t)
 		}
 	}
 	failures := c.keys.unopened.within(underPrefix)

@@ -109,7 +109,7 @@ func (c *Census) ProveFormat(want string) Proof {
 		}
 	}
 	if want == ciphertext.Envelope.String() && !c.has(func(class Class) bool { return class.Provider.IsKMS() }) {
-		obstacles.add("no object is encrypted through KMS; put the kms provider first, and run 'kmsctl migrate'", tally{})
+		obstacles.add("no object is encrypted through KMS; put the kms provider first, and run 'kmsctl migrate --context CLUSTER'", tally{})
 	}
 	return c.concludeForAllOfEtcd(obstacles, Proof{
 		Claim:   "every KMS-encrypted object is in the " + want + " format",

@@ -108,7 +108,7 @@ func Verify(ctx context.Context, path string) error {
 func (s *Snapshot) Vouch(context.Context) error {
 	switch {
 	case !s.Checksummed:
-		return fmt.Errorf("%s has no checksum, as a member's db has none, so damage could hide an object; take a snapshot with 'etcdctl snapshot save'", s.source.Path)
+		return fmt.Errorf("%s has no checksum, as a member's db has none, so damage could hide an object; take a snapshot with 'kmsctl snapshot'", s.source.Path)
 	case s.unverified:
 		return fmt.Errorf("%s was re-keyed from a file with no checksum, so damage could hide an object; restore it, check the cluster, and take a new snapshot", s.source.Path)
 	}

@@ -128,7 +128,7 @@ func decompress(file *os.File, info fs.FileInfo, r io.Reader, head []byte) (io.R
 	return content, nil
 }
 
-var errNotEtcd = errors.New("is not an etcd snapshot or database; take one with 'etcdctl snapshot save'")
+var errNotEtcd = errors.New("is not an etcd snapshot or database; take one with 'kmsctl snapshot'")
 
 // identify says what a file is, if it does not start as a database does.
 func identify(head []byte) error {
@@ -137,7 +137,7 @@ func identify(head []byte) error {
 	}
 	switch {
 	case len(head) == 0:
-		return errors.New("is empty; take a snapshot with 'etcdctl snapshot save'")
+		return errors.New("is empty; take a snapshot with 'kmsctl snapshot'")
 	case at(magicOffset, string(boltMagic)):
 		return nil
 	case at(0, string(zipMagic)), at(257, "ustar"):
@@ -164,7 +164,7 @@ func (i interruptible) Read(p []byte) (int, error) {
 }
 
 func damaged(format string, args ...any) error {
-	return fmt.Errorf("is truncated or damaged (%s); copy it again, take a new one with 'etcdctl snapshot save', "+
+	return fmt.Errorf("is truncated or damaged (%s); copy it again, take a new one with 'kmsctl snapshot', "+
 		"or rescue its objects with 'kmsctl recover --salvage'",
 		fmt.Sprintf(format, args...))
 }

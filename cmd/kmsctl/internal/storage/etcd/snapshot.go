@@ -76,7 +76,7 @@ func (s *Snapshot) open(ctx context.Context) (err error) {
 		OpenFile: func(string, int, os.FileMode) (*os.File, error) { return s.file, nil },
 	})
 	if errors.Is(err, bolterrors.ErrTimeout) {
-		return errors.New("is in use by a running etcd; take a snapshot with 'etcdctl snapshot save'")
+		return errors.New("is in use by a running etcd; take a snapshot with 'kmsctl snapshot'")
 	} else if err != nil {
 		return damaged("%v", err)
 	}
@@ -95,7 +95,7 @@ func (s *Snapshot) open(ctx context.Context) (err error) {
 func (s *Snapshot) bucket(name string) (*bbolt.Bucket, error) {
 	b := s.tx.Bucket([]byte(name))
 	if b == nil {
-		return nil, errors.New("is a bbolt database, but not etcd's; take a snapshot with 'etcdctl snapshot save'")
+		return nil, errors.New("is a bbolt database, but not etcd's; take a snapshot with 'kmsctl snapshot'")
 	}
 	return b, s.checkTree(b)
 }

@@ -194,7 +194,7 @@ func FuzzSnapshot(f *testing.F) {
 		}
 		path := must.TempFile(t, data)
 		_, err := read(t.Context(), path)
-		if err != nil && (bytes.Equal(data, bases[inline]) || !strings.Contains(err.Error(), "'etcdctl snapshot save'")) {
+		if err != nil && (bytes.Equal(data, bases[inline]) || !strings.Contains(err.Error(), "'kmsctl snapshot'")) {
 			t.Fatal(err)
 		}
 	})

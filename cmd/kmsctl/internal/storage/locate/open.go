@@ -36,7 +36,7 @@ func (f *Flags) Open(ctx context.Context) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.Servers = []*etcd.Server{main}
+	s.Servers, s.certificates = []*etcd.Server{main}, options
 	if !given {
 		s.FoundIn = server.Pos.File
 	}

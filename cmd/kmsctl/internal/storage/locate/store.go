@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"mvdan.cc/sh/v3/syntax"
+
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/scan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
@@ -39,6 +41,7 @@ type Store struct {
 	// Members are those that Vouch has compared, and Unread those of them that it could not.
 	Members, Unread etcd.Members
 
+	certificates   etcd.ServerOptions
 	knowsOverrides bool
 	readAll        bool
 }
@@ -190,6 +193,22 @@ func (s *Store) NotCovered() []string {
 		limits = append(limits, terminal.Printable(fmt.Sprintf("etcd member %s, which could not be compared with the others: %s", m, m.Error)))
 	}
 	return limits
+}
+
+// EtcdctlFlags returns the words that give etcdctl the main etcd, each after a space. A file has none.
+func (s *Store) EtcdctlFlags() string {
+	if s.Kind != Running {
+		return ""
+	}
+	var words string
+	for _, flag := range [][2]string{
+		{"endpoints", s.Servers[0].String()}, {"cacert", s.certificates.CAFile}, {"cert", s.certificates.CertFile}, {"key", s.certificates.KeyFile},
+	} {
+		if word, err := syntax.Quote(flag[1], syntax.LangBash); err == nil && flag[1] != "" {
+			words += " --" + flag[0] + " " + word
+		}
+	}
+	return words
 }
 
 // Revision is the newest that a scan has read of the main etcd.

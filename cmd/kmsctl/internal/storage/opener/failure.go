@@ -63,7 +63,7 @@ func laterRelease(reason string) *Failure {
 	return &Failure{Cause: UnknownProvider, Reason: reason, Cure: "use a kmsctl that was built for this Kubernetes release"}
 }
 
-const thenMigrate = "on every control-plane node, restart kube-apiserver, and run 'kmsctl migrate'"
+const thenMigrate = "on every control-plane node, restart kube-apiserver, and run 'kmsctl migrate --context CLUSTER'"
 
 // unknownProvider explains a value that none of its resource's providers takes.
 func unknownProvider(v stored.Value, resource string, rule []encconfig.Provider) *Failure {
@@ -141,9 +141,9 @@ func ExplainPlugin(v stored.Value, err error) *Failure {
 // cureForAMove ends with the old context or key out of use. A new context alone
 // leaves the key id as it is, and then no object is stale and none is rewritten.
 func cureForAMove(v stored.Value, previousKey string) string {
-	makeStale := "give the plugin a new --key-id-suffix, restart it, and run 'kmsctl migrate --require-key-id NEW_KEY_ID --wait 3m'"
+	makeStale := "give the plugin a new --key-id-suffix, restart it, and run 'kmsctl migrate --context CLUSTER --require-key-id NEW_KEY_ID --wait 3m'"
 	if v.Provider == stored.KMSv1 {
-		makeStale = "restart the plugin, list it under a new provider name as well, last on every node and then first, and run 'kmsctl migrate'"
+		makeStale = "restart the plugin, list it under a new provider name as well, last on every node and then first, and run 'kmsctl migrate --context CLUSTER'"
 	}
 	return "on every node, add --previous-encryption-context=OLD_PAIRS if the plugin's --encryption-context has changed, or " + previousKey +
 		" if its --key has moved to another region or account; " + makeStale +

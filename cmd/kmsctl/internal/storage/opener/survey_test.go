@@ -18,7 +18,6 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/scan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
-	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/faketime"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/must"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/storagetest"
@@ -40,11 +39,6 @@ func reader(t *testing.T, rules string, p Plugin) *Opener {
 	r := must.Get(New(parsed, encconfig.Newest, func(string) (Plugin, error) { return p, nil }))
 	t.Cleanup(r.Close)
 	return r
-}
-
-func daemon(flags ...string) Plugin {
-	settings := must.Get(config.Parse(flags))
-	return must.Get(newCold(settings, settings.Keys[0]))
 }
 
 func open(t *testing.T, db *storagetest.DB) *etcd.Snapshot {
