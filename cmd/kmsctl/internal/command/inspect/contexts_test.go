@@ -19,7 +19,7 @@ func TestNoProofPassesUnderAnotherContext(t *testing.T) {
 	sound := cluster(t, 2, current.V2(t), current.V1(t))
 	sound.Put("/other/secrets/a/b", old.V2(t)("/other/secrets/a/b", []byte("{}"))) // another cluster has its own context
 	for _, proof := range proofs {
-		expect(t, sound.Snapshot(), 0, "and every wrapped key opens with the encryption context c=new", proof, claimed)
+		expect(t, sound.Snapshot(), 0, "and every wrapped key opens with the encryption context c=new", proof, claimed, "--region", region)
 		expect(t, sound.Snapshot(), 1, "context unknown", proof, claimed, "--offline")
 	}
 	expect(t, cluster(t, 2, old.V2(t)).Snapshot(), 0, "which encryption context the objects need", proofs[0])
