@@ -28,7 +28,7 @@ func TestLostKey(t *testing.T) {
 	stopStaticPods(c, "kube-apiserver")
 	c.Node("cp1").Etcdctl("snapshot", "save", "/root/backup.db")
 	c.Sh("ssh cp1 sudo cat /root/backup.db >backup.db")
-	runDocumented(c, documentedBlock(t, page, "The key is lost", "kmsctl rekey"), "NEW_KEY="+newKey, "CONTEXT=")
+	runDocumented(c, documentedBlock(t, page, "The key is lost", "kmsctl rekey"), "NEW_KEY="+newKey, "ENCRYPTION_CONTEXT=")
 
 	stopStaticPods(c, "etcd")
 	var members []string
