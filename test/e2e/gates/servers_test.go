@@ -117,13 +117,22 @@ func TestAReplacedPodIsLetGo(t *testing.T) {
 	t.Parallel()
 	kms := rig.StartKMS(t)
 	plugin := rig.StartPlugin(t, rig.PluginOptions{Key: kms.CreateKey(region), Endpoint: kms.URL()})
-	api := rig.StartAPIServer(t, rig.APIServerOptions{Hostname: "kube-apiserver-6d8f7b9c4-x7k2p", Providers: []rig.Provider{rig.KMSv2("aws", plugin.Socket)}})
+	// With this etcd, lists and their revisions come from the server's cache.
+	etcd, _ := rig.Etcd37(t)
+	api := rig.StartAPIServer(t, rig.APIServerOptions{
+		Version: rig.NewestKubernetes, Etcd: rig.StartEtcdAt(t, etcd),
+		Hostname: "kube-apiserver-6d8f7b9c4-x7k2p", Providers: []rig.Provider{rig.KMSv2("aws", plugin.Socket)},
+	})
 	api.Fill("app", 1)
 	api.Hostname = "kube-apiserver-79c5bd6f8-h2j4l"
 	api.Restart()
 
 	// For half a minute the old pod might only be slow to renew.
 	proof := rig.Cmd(rig.Kmsctl(t), "status", "--kubeconfig", api.Kubeconfig, "--root", t.TempDir(), "--etcd-endpoints", api.Etcd.URL, "--require-key", plugin.Key)
-	want(t, 0, rig.Cmd(rig.Kmsctl(t), "migrate", "--kubeconfig", api.Kubeconfig, "--require-key-id", plugin.Key, "--wait=2m"), "only 1 of 2")
-	want(t, 0, proof, "\nPROVEN")
+	want(t, 0, rig.Cmd(rig.Kmsctl(t), "migrate", "--kubeconfig", api.Kubeconfig, "--require-key-id", plugin.Key, "--wait=2m"))
+	must.Equal(t, "leases of API servers", len(api.Etcd.List("/registry/leases/kube-system/apiserver-")), 2)
+	for i := range 5 {
+		api.Fill(fmt.Sprint("more", i), 1)
+		want(t, 0, proof, "\nPROVEN")
+	}
 }

@@ -120,12 +120,20 @@ func (c *relayedConn) Close() error {
 	return c.Conn.Close()
 }
 
-// lossy drops what comes for a connection that has been closed, so that the
-// command can run to its end.
-type lossy struct{ io.Writer }
+// A relayEnd is the command's side of a connection. Once that is closed, its input
+// ends and its output is dropped, so that the command can run to its end.
+type relayEnd struct{ conn net.Conn }
 
-func (w lossy) Write(p []byte) (int, error) {
-	_, _ = w.Writer.Write(p)
+func (e relayEnd) Read(p []byte) (int, error) {
+	n, err := e.conn.Read(p)
+	if err != nil {
+		err = io.EOF
+	}
+	return n, err
+}
+
+func (e relayEnd) Write(p []byte) (int, error) {
+	_, _ = e.conn.Write(p)
 	return len(p), nil
 }
 
@@ -136,7 +144,7 @@ func (g *gatherer) dialFromNode(ctx context.Context, address string) net.Conn {
 	ctx, abandon := context.WithCancel(ctx)
 	conn := &relayedConn{Conn: near, closed: func() { time.AfterFunc(relayTimeout, abandon) }}
 	g.relays.Go(func() {
-		if err := g.runOn(ctx, g.nodes[0], []string{RelayCommand, "--", address}, far, lossy{far}); err != nil {
+		if err := g.runOn(ctx, g.nodes[0], []string{RelayCommand, "--", address}, relayEnd{far}, relayEnd{far}); err != nil {
 			conn.failure.Store(&err)
 		}
 		far.Close()
