@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -46,7 +45,7 @@ func newCluster(t *testing.T) *cluster {
 	// A name must stay text, whatever is in it.
 	for i, name := range []string{"cp1", "cp2", "cp3 $(exit 1); 'x"} {
 		n := &node{t: t, name: name, root: filepath.Join(c.dir, fmt.Sprint("n", i+1)), api: apis[i], running: map[string]string{},
-			plugin: rig.NewProcess(t, rig.Command{}), healthAddr: rig.FreeAddr(t)}
+			plugin: rig.NewProcess(t, rig.Command{}), healthAddr: rig.FreeAddr(t), env: c.env()}
 		must.Do(t, os.MkdirAll(n.root, 0o755))
 		must.Do(t, os.Symlink(n.root, filepath.Join(c.dir, name)))
 		c.nodes = append(c.nodes, n)
@@ -169,7 +168,12 @@ func (c *cluster) reboot() {
 	n.api.WantSecrets(c.secrets)
 }
 
-func (c *cluster) kmsctl(args ...string) rig.Command { return rig.Cmd(rig.Kmsctl(c.t), args...) }
+// env leads to KMS where no --kms-endpoint does.
+func (c *cluster) env() []string { return []string{"AWS_ENDPOINT_URL=" + c.aws.url} }
+
+func (c *cluster) kmsctl(args ...string) rig.Command {
+	return rig.Command{Path: rig.Kmsctl(c.t), Args: args, Env: c.env()}
+}
 
 func (c *cluster) inspect(args ...string) string {
 	c.t.Helper()
@@ -249,40 +253,6 @@ func (c *cluster) retire(r report, key string) {
 	}
 	c.kms.SetState(key, kmsemu.Disabled)
 	c.reboot()
-}
-
-var progressLine = regexp.MustCompile(`(?m)^stage \d/\d: .*`)
-
-// killAtEveryStep kills a rollout whenever it reports a step that none has
-// reported before, until the next would be its last.
-func (c *cluster) killAtEveryStep(command rig.Command) (kills int) {
-	command.Args = append(command.Args, "--yes")
-	seen := map[string]bool{}
-	for {
-		run := rig.StartProcess(c.t, command)
-		var news string
-		rig.Eventually(c.t, "the rollout's next step", func() error {
-			running := run.Running()
-			for _, line := range progressLine.FindAllString(run.Log(), -1) {
-				if line = regexp.MustCompile(`\d+ objects?`).ReplaceAllString(line, "objects"); !seen[line] {
-					seen[line], news = true, line
-				}
-			}
-			if news == "" && running {
-				return os.ErrNotExist
-			}
-			return nil
-		})
-		// The step is then under way.
-		time.Sleep(time.Duration(kills%4) * 150 * time.Millisecond)
-		if run.Kill(); run.Wait() == 0 {
-			return kills
-		} else if run.Wait() > 0 {
-			c.t.Fatalf("after %d kills, the rollout failed:\n%s", kills, run.Log())
-		}
-		c.t.Logf("killed at %q", news)
-		kills++
-	}
 }
 
 const kubeadmConfig = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"

@@ -24,8 +24,6 @@ import (
 const (
 	ourImage      = "registry.example.com/aws-encryption-provider:v1"
 	upstreamImage = "registry.example.com/sigs/aws-encryption-provider:v0"
-	// missingImage is one that no kubelet can pull.
-	missingImage = "registry.example.com/aws-encryption-provider:typo"
 
 	serverManifest = "etc/kubernetes/manifests/kube-apiserver.yaml"
 	pluginManifest = "etc/kubernetes/manifests/aws-encryption-provider.yaml"
@@ -43,6 +41,7 @@ type node struct {
 	api        *rig.APIServer
 	plugin     *rig.Process
 	healthAddr string
+	env        []string // of the plugin
 	// serving is locked while kube-apiserver restarts, as a load balancer would drain it.
 	serving sync.RWMutex
 
@@ -117,7 +116,7 @@ func (n *node) startPlugin(pod corev1.Pod) {
 	if n.plugin.Running() {
 		n.plugin.Stop()
 	}
-	if len(pod.Spec.Containers) == 0 || pod.Spec.Containers[0].Image == missingImage {
+	if len(pod.Spec.Containers) == 0 {
 		return
 	}
 	container, binary := pod.Spec.Containers[0], rig.Daemon(n.t)
@@ -132,7 +131,7 @@ func (n *node) startPlugin(pod corev1.Pod) {
 		}
 	}
 	must.Do(n.t, os.MkdirAll(filepath.Dir(n.root+socket), 0o755))
-	n.plugin.Command = rig.Cmd(binary, args...)
+	n.plugin.Command = rig.Command{Path: binary, Args: args, Env: n.env}
 	n.plugin.Start()
 }
 

@@ -54,7 +54,7 @@ func TestNewKey(t *testing.T) {
 	c.rollout(plan, "--dry-run").Output(t)
 	c.wantExit(c.rollout(plan), 2, "give --yes")
 	c.kms.SetPolicy(kmsemu.Grant{Key: old})
-	c.wantExit(c.rollout(plan, "--yes"), 2, "could not use its key on cp1")
+	c.wantExit(c.rollout(plan, "--yes"), 2, "the rehearsal failed, so nothing was stopped: cp1")
 	c.kms.SetPolicy(kmsemu.Grant{})
 	c.wantExit(c.bare(plan, "--yes", "--wait=1s", "--nodes=cp1,cp2", "--exec", c.dir+"/ssh {node}", "--node-kmsctl", c.dir+"/node's kmsctl"),
 		2, c.nodes[2].api.URL+" is on none of the nodes")
@@ -66,12 +66,12 @@ func TestNewKey(t *testing.T) {
 	first.WaitLog("cp2: starting the new plugin")
 	c.wantExit(c.rollout(plan, "--yes"), 2, "another run holds the lock")
 	first.Kill()
-	r := c.finish(c.rollout(plan))
+	r := c.finish(c.rollout(plan, "--keep-backup"))
 	c.wantStored(onV2)
 	c.inspect("--require-key", next)
 	c.retire(r, old)
 
-	backups := must.Get(filepath.Glob(filepath.Join(c.nodes[0].root, "var/lib/kmsctl/*")))
+	backups := must.Get(filepath.Glob(filepath.Join(c.nodes[0].root, "var/lib/kmsctl/backup-*")))
 	if len(backups) != 1 {
 		t.Fatalf("the first node has %q, want one backup", backups)
 	}
@@ -81,6 +81,10 @@ func TestNewKey(t *testing.T) {
 		}
 	}
 	c.kmsctl("inspect", "--snapshot", filepath.Join(backups[0], "etcd.db"), "--require-key", old).Output(t)
+	c.finish(c.rollout(plan))
+	if _, err := os.Stat(backups[0]); err == nil {
+		t.Error("a run without --keep-backup has left the backup")
+	}
 }
 
 func (c *cluster) plaintextInSnapshot() (count int) {
@@ -95,7 +99,8 @@ func (c *cluster) plaintextInSnapshot() (count int) {
 	return count
 }
 
-func TestFromPlaintext(t *testing.T) {
+// The plan is as the first release wrote it, for a first encryption.
+func TestAPlanOfTheFirstRelease(t *testing.T) {
 	needFull(t)
 	c := newCluster(t)
 	for _, n := range c.nodes {
@@ -103,17 +108,10 @@ func TestFromPlaintext(t *testing.T) {
 	}
 	c.start()
 	c.createKubeadmConfig()
-	flags := []string{"--key", c.kms.CreateKey(region), "--kms-endpoint", c.aws.url, "--image"}
+	c.aws.rename(c.kms.CreateKey(region), "arn:aws:kms:eu-west-1:111122223333:key/1234abcd-12ab-34cd-56ef-1234567890ab")
 
-	c.wantExit(c.rollout(c.generate(append(flags, missingImage)...), "--yes", "--wait=10s"), 1, "is back at stage 0, and ready")
-	if left := must.Get(os.ReadDir(filepath.Dir(filepath.Join(c.nodes[0].root, serverManifest)))); len(left) != 1 {
-		t.Fatalf("the node that was put back has the manifests %v", left)
-	}
-
-	plan := c.generate(append(flags, ourImage)...)
-	if kills := c.killAtEveryStep(c.rollout(plan)); kills < 20 {
-		t.Errorf("it was killed only %d times", kills)
-	}
+	const plan = "testdata/first-release"
+	c.finish(c.rollout(plan))
 	c.wantStored(onV2)
 	if config := c.nodes[2].read(configFile); strings.Contains(config, "identity") {
 		t.Errorf("identity is left in:\n%s", config)
