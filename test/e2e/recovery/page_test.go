@@ -53,7 +53,7 @@ func (p *page) take(t *testing.T, heading, start string) string {
 }
 
 // wantAllRun checks that no command was left out, other than under one heading,
-// or those that need real nodes and so are run in test/cluster.
+// or those that need real nodes.
 func (p *page) wantAllRun(t *testing.T, except string) {
 	t.Helper()
 	for heading, commands := range p.commands {
