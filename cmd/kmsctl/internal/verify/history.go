@@ -22,6 +22,7 @@ func (j *judge) checkHistory() {
 				h.rewrite(s)
 			}
 		}
+		h.checkMoved()
 		h.checkNarrowPolicy(granted)
 	}
 }
@@ -93,6 +94,15 @@ func (h *history) rewrite(s *stage) {
 		h.checkPlaintextIsAsked(s, "rewrites")
 	}
 	h.stored = append(slices.DeleteFunc(h.stored, func(w way) bool { return w == current || s.findsStale(h.resource, w) }), current)
+}
+
+// checkMoved finds a plan that gives a resource a new way to write, and ends with its objects stored in today's.
+func (h *history) checkMoved() {
+	was, now := h.today().writes(h.resource), h.last().writes(h.resource)
+	same := was.kind == now.kind && was.name == now.name && isKey(was.key)(now.key) && was.context == now.context && was.envelope == now.envelope
+	if !same && slices.Contains(h.stored, was) {
+		h.faultf("%s are written %s at the end, and no rewrite moves those that are stored %s", h.name, now, was)
+	}
 }
 
 func (h *history) checkPlaintextIsAsked(s *stage, verb string) {

@@ -3,7 +3,7 @@
 //
 // It holds that:
 //   - nodes in neighbouring stages, or halfway between them, read each other's writes;
-//   - whatever a stage stops reading was made stale and rewritten before;
+//   - whatever a stage stops reading was made stale and rewritten before, as is whatever gets a new way to write;
 //   - nothing becomes plaintext, and nothing else changes, unless the list of changes says so;
 //   - each stage can run, and plan.json puts on the nodes what its folders show.
 //

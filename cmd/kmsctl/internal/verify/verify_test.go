@@ -190,6 +190,12 @@ func TestPlannerThatForgetsTooEarly(t *testing.T) {
 			}
 		}, "no rewrite before stage 3"},
 		{"keeps the key id under a new context", newContext, replacing(pod, "--key-id-suffix=", "--role-external-id="), `with the context "a=1", since no rewrite`},
+		{"does not rewrite where the old key still reads", request{oneSocket("v2"), "--key " + keyB}, func(d *draft) { d.stage(plan.Write).Rewrite = false }, "no rewrite moves"},
+		{"keeps a v1 name where the old key still reads", newKeyV1, func(d *draft) {
+			for _, s := range d.Stages[1:] {
+				d.take(config, s.Purpose, plan.Today)
+			}
+		}, "no rewrite moves"},
 		{"renames a provider", newImageOnly, replacing(config, "name: old", "name: new"), "it lacks that provider"},
 		{"makes a v1 provider v2 in place", toV2, replacing(config, "apiVersion: v1", "apiVersion: v2"), `the KMS v1 provider "old"`},
 		{"changes a local key", besideReadOnly, replacing(config, localKey, strings.ToUpper(localKey)), "it lacks that key"},
