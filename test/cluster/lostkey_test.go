@@ -15,7 +15,7 @@ import (
 func TestLostKey(t *testing.T) {
 	t.Parallel()
 	const page = "docs/recovery.md"
-	c := bed.Start(t, bed.Options{Setup: func(c *bed.Cluster) {
+	c := bed.Start(t, bed.Options{Kmsctl: true, QuickRestarts: true, Setup: func(c *bed.Cluster) {
 		c.Sh("kmsctl keygen")
 		c.Key = c.NewKey()
 		c.Encrypt("--key", c.Key, "--recovery-recipients-file", "recovery-recipients.txt")
@@ -26,7 +26,7 @@ func TestLostKey(t *testing.T) {
 	newKey := c.NewKey()
 
 	stopStaticPods(c, "kube-apiserver")
-	c.Node("cp1").Etcdctl("snapshot", "save", "/root/backup.db")
+	c.Node("cp1").Sh("cd /root\n" + strings.TrimSpace(documentedBlock(t, page, "The key is lost", "kmsctl snapshot")) + " --manifests /root")
 	c.Sh("ssh cp1 sudo cat /root/backup.db >backup.db")
 	runDocumented(c, documentedBlock(t, page, "The key is lost", "kmsctl rekey"), "NEW_KEY="+newKey, "ENCRYPTION_CONTEXT=")
 
@@ -48,9 +48,10 @@ func TestLostKey(t *testing.T) {
 		n.Sh("mv /root/{etcd,kube-apiserver}.yaml /etc/kubernetes/manifests/")
 	}
 	c.AwaitReady()
+	runDocumented(c, documentedBlock(t, page, "Restore a snapshot", "kubectl"), "CONTEXT="+bed.Context)
 	traffic.Stop().WantNoLoss()
 
-	runDocumented(c, documentedBlock(t, page, "The key is lost", "kmsctl migrate"), "CONTEXT="+bed.Context, "NEW_KEY="+newKey)
+	runDocumented(c, documentedBlock(t, page, "The key is lost", "kmsctl migrate"), "CONTEXT="+bed.Context)
 	wantStoredUnder(t, c, newKey)
 	c.StartTraffic().Stop().WantNoHarm()
 }
