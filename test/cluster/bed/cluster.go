@@ -34,6 +34,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/kmsemu"
 )
 
+// Every cluster has these.
 const (
 	// Registry serves TLS and asks for a password. The workstation and the nodes have it.
 	Registry = "registry.example.com"
@@ -48,7 +49,7 @@ const (
 	// Exec is a value for kmsctl's --exec that goes through ssh and sudo.
 	Exec = "ssh {node} sudo sh -s"
 
-	// A new cluster holds one Secret, default/old, whose password is OldPassword.
+	// OldPassword is the password in default/old, the only Secret of a new cluster.
 	OldPassword = "written-before-any-encryption"
 )
 
