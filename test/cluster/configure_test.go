@@ -106,7 +106,7 @@ func TestConfigureOneNode(t *testing.T) {
 	other := bytes.ReplaceAll(must.Get(os.ReadFile(bed.Program(t, "kmsctl"))), []byte("v0.0.0-bed"), []byte("v0.0.0-old"))
 	program := must.WriteFile(t, filepath.Join(t.TempDir(), "kmsctl"), other)
 	must.Do(t, os.Chmod(program, 0o755))
-	c.PushImage(bed.Registry+"/kmsctl:old", map[string]string{"kmsctl": program}, "/kmsctl")
+	c.PushImage(bed.Registry+"/kmsctl:old", map[string]string{"/kmsctl": program}, "/kmsctl")
 	wantResult(t, first("--yes", "--node-image", bed.Registry+"/kmsctl:old"), 2, "another release", "v0.0.0-old")
 	wantResult(t, first("--yes", "--nodes", "cp1/../$(id)"), 2, "cp1/../$(id)")
 
