@@ -37,7 +37,7 @@ func wantResult(t *testing.T, result rig.Result, code int, parts ...string) {
 // TestConfigure has nothing but a kubeconfig: no ssh, and no kmsctl on the nodes.
 func TestConfigure(t *testing.T) {
 	t.Parallel()
-	c := bed.Start(t, bed.Options{})
+	c := bed.Start(t, bed.Options{QuickRestarts: true})
 	for _, n := range c.Nodes() {
 		n.StopSSH()
 	}
@@ -92,7 +92,7 @@ func killWhileRestarting(t *testing.T, c *bed.Cluster, node string, flags []stri
 
 func TestConfigureOneNode(t *testing.T) {
 	t.Parallel()
-	c := bed.Start(t, bed.Options{Nodes: 1})
+	c := bed.Start(t, bed.Options{QuickRestarts: true, Nodes: 1})
 	cp1, key, newKey := c.Node("cp1"), c.NewKey(), c.NewKey()
 	cp1.StopSSH()
 	const manifests = "cat /etc/kubernetes/manifests/* | sha256sum"
@@ -145,7 +145,7 @@ func TestConfigureOneNode(t *testing.T) {
 func TestLocalKeysStayOnTheNodes(t *testing.T) {
 	t.Parallel()
 	const localKey = "c2VjcmV0IGlzIHNlY3VyZSwgb3IgaXMgaXQ/IG5vcGU="
-	c := bed.Start(t, bed.Options{Nodes: 1, Kmsctl: true, Setup: func(c *bed.Cluster) {
+	c := bed.Start(t, bed.Options{QuickRestarts: true, Nodes: 1, Kmsctl: true, Setup: func(c *bed.Cluster) {
 		bed.Encrypted(c)
 		c.WriteOnNodes(bed.EncryptionConfig, `apiVersion: apiserver.config.k8s.io/v1
 kind: EncryptionConfiguration

@@ -69,7 +69,9 @@ func (t *podTransport) call(ctx context.Context, name string, r node.Request) (n
 		ended <- pods.Run(ctx, name, []string{"rollout", "--" + node.Flag}, strings.NewReader(packed), sink, &stderr)
 		sink.Close()
 	}()
+	heard := false
 	answer, err := node.ReadAnswer(output, func(line string) {
+		heard = true
 		watchdog.Reset(maxSilence)
 		if r.Progress != nil {
 			r.Progress(line)
@@ -81,6 +83,9 @@ func (t *podTransport) call(ctx context.Context, name string, r node.Request) (n
 		return answer, nil
 	case ctx.Err() != nil:
 		return answer, fmt.Errorf("%w: %w", pod.ErrCutOff, errSilent)
+	case heard && r.ID != "" && errors.Is(failure, pod.ErrCutOff):
+		// The stream ends whenever the kube-apiserver that carries it restarts. The job goes on.
+		return node.Answer{Running: true}, nil
 	case errors.As(failure, new(pod.ExitError)):
 		return answer, fmt.Errorf("%w: %.400s", failure, strings.TrimSpace(stderr.String()))
 	default:

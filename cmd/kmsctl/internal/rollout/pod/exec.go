@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/klog/v2"
 	"k8s.io/streaming/pkg/httpstream"
 )
 
@@ -41,7 +42,9 @@ func (p *Pods) exec(ctx context.Context, pod string, args []string, stdin io.Rea
 		return err
 	}
 	out, notes := &counter{to: cmp.Or(stdout, io.Discard)}, &receiptReader{to: cmp.Or(stderr, io.Discard)}
-	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: out, Stderr: notes})
+	// client-go would log each broken stream, and then return that error too.
+	quiet := klog.NewContext(ctx, klog.Logger{})
+	err = executor.StreamWithContext(quiet, remotecommand.StreamOptions{Stdin: stdin, Stdout: out, Stderr: notes})
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrCutOff, err)
 	}
