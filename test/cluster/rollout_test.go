@@ -63,7 +63,7 @@ func (r rolloutRun) want(t *testing.T, code int, texts ...string) {
 // and a new key whose run is killed and cut off.
 func TestRollout(t *testing.T) {
 	t.Parallel()
-	c := bed.Start(t, bed.Options{Kmsctl: true})
+	c := bed.Start(t, bed.Options{Kmsctl: true, QuickRestarts: true})
 	traffic := c.StartTraffic()
 	firstEncryptionIsPleasant(t, c)
 	traffic.Stop().WantNoHarm()
@@ -100,7 +100,8 @@ func firstEncryptionIsPleasant(t *testing.T, c *bed.Cluster) {
 	}
 	must.Equal(t, "the hooks", c.Sh("tr -d '\n' <hooks"), strings.Repeat("-cp1+cp1-cp2+cp2-cp3+cp3", 3))
 	must.Contain(t, c.Stored("/registry/secrets/default/old"), "k8s:enc:kms:v2:")
-	must.Equal(t, "what is left on cp1", c.Node("cp1").Sh("ls -A /var/lib/kmsctl; ls /etc/kubernetes/manifests | grep -c ."), "5")
+	must.Equal(t, "what is left on cp1", c.Node("cp1").Sh("ls -A /var/lib/kmsctl"), "last-plan")
+	must.Equal(t, "cp1's static pods, with the plugin and no spare one", c.Node("cp1").Sh("ls /etc/kubernetes/manifests | wc -l"), "5")
 	must.Contain(t, c.Try("kubectl -n kube-system get configmap kmsctl-rollout").Stderr, "NotFound")
 }
 

@@ -60,7 +60,7 @@ func TestRolloutJudgesRunningProcesses(t *testing.T) {
 		if took := ended.Sub(began); took > time.Minute {
 			t.Errorf("%s: cp1 was back after %s", fault.dropIn, took)
 		}
-		must.Equal(t, "what is left on cp1", cp1.Sh("find /var/lib/kmsctl /etc/kubernetes -path '*/kms*/*' -type f; pgrep -f ^/usr/bin/aws-encryption-provider || true"), "")
+		must.Equal(t, "what is left on cp1", cp1.Sh("find /var/lib/kmsctl /etc/kubernetes -path '*/kms*/*' -type f ! -name last-plan; pgrep -f ^/usr/bin/aws-encryption-provider || true"), "")
 		must.Contain(t, c.Try("kubectl -n kube-system get configmap kmsctl-rollout").Stderr, "NotFound")
 
 		server := cp1.Sh("pgrep kube-apiserver")
