@@ -15,7 +15,9 @@ import (
 
 // prepare finds out all that it can before anything changes, asks, and takes the backup.
 func (r *Rollout) prepare(ctx context.Context, at int, begun bool) error {
-	if at > 0 || begun {
+	if begun {
+		r.notef("", "going on with stage %d of %d", at+1, r.last())
+	} else if at > 0 {
 		r.notef("", "every node has finished stage %d of %d", at, r.last())
 	}
 	if err := r.API.CheckAccess(ctx, r.Plan.Stages[r.last()]); err != nil {
