@@ -34,6 +34,10 @@ var filesWithASecret = map[string]string{
 	"a unit with quotes":       "[Service]\nEnvironment=\"DB_PASSWORD=two SECRET\" 'HTTP_PROXY=me:SECRET@proxy'\n",
 	"a unit's comments":        "[Service]\n# token: see the wiki\n;Environment=HTTP_PROXY=me:SECRET@proxy\nExecStart=/plugin\n",
 	"an environment file":      "ARGS=\"--debug\"\nAWS_SECRET_ACCESS_KEY=\"two SECRET\"\n",
+	"a quoted command":         "[Service]\nExecStart=/bin/sh -c 'AWS_REGION=r AWS_SESSION_TOKEN=SECRET /plugin'\n",
+	"a container's flag":       "[Service]\nExecStart=/bin/podman run --env=AWS_SESSION_TOKEN=SECRET plugin\n",
+	"spaces around the sign":   "ARGS=--debug\nAWS_SECRET_ACCESS_KEY = \"SECRET\"\n",
+	"a credentials file":       "kind: Cluster\nfileAssets:\n- content: |\n    [default]\n    aws_secret_access_key = 'SECRET'\n",
 	"an embedded pod":          "kind: Cluster\nfileAssets:\n- content: |\n    env: [{name: PASSWORD, value: 'SECRET'}]\n",
 }
 
@@ -83,6 +87,26 @@ func TestSecretsInCommentsAndInBase64(t *testing.T) {
 	commented := "kind: Pod # was http://me:" + password + "@proxy\n# secret: " + password + "\n"
 	if redacted := string(Redact([]byte(commented))); strings.Contains(redacted, "1987") || !HoldsSecret([]byte(commented)) {
 		t.Errorf("got:\n%s", redacted)
+	}
+}
+
+func TestALocalKeyOutOfItsPlaceStaysOnTheNode(t *testing.T) {
+	const sound = "kind: EncryptionConfiguration\nresources:\n- providers:\n  - identity: {}\n"
+	for name, text := range map[string]string{
+		"a file with a tab":     sound + "  - aescbc:\n\tkeys:\n      - name: a\n        secret: KEY\n",
+		"JSON without a comma":  `{"kind": "EncryptionConfiguration" "keys": [{"secret": "KEY"}]}`,
+		"a missing space":       sound + "  - aescbc:\n      keys:\n      - secret:KEY\n",
+		"a comment":             sound + "# the key until March: KEY\n",
+		"a comment of no words": sound + "#KEY\n",
+	} {
+		for _, size := range []int{16, 32} {
+			key := base64.StdEncoding.EncodeToString([]byte(strings.Repeat("k", size)))
+			onNode := []byte(strings.ReplaceAll(text, "KEY", key))
+			redacted := Redact(onNode)
+			if strings.Contains(string(redacted), key[:8]) || !HoldsSecret(onNode) || Digest(redacted) != Digest(onNode) {
+				t.Errorf("%s gives:\n%s", name, redacted)
+			}
+		}
 	}
 }
 

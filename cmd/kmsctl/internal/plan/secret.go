@@ -30,13 +30,18 @@ var (
 	urlLogin   = regexp.MustCompile(`(://)([^\s/:@]*:\S*)@`)
 
 	// assignment is NAME=VALUE in a unit, an environment file or a script, with
-	// quotes around all of it, around the value, or around neither.
-	assignment = regexp.MustCompile(strings.NewReplacer("NAME", `([A-Z_][A-Z0-9_]*|[a-z]+_proxy)`, "START", `(?:^|\s|Environment=)`).Replace(
-		`START"NAME=((?:[^"\\\n]|\\.)*)"|START'NAME=([^'\n]*)'|START` + `NAME=(?:"((?:[^"\\\n]|\\.)*)"|'([^'\n]*)'|(\S+))`))
+	// quotes around all of it, around the value, or around neither. Alone on its
+	// line it may have spaces around the sign.
+	assignment = regexp.MustCompile(strings.NewReplacer("NAME", `([A-Z_][A-Z0-9_]*|[a-z]+_proxy|aws_[a-z_]+)`, "START", `(?:^|\s|Environment=|--env=)`).Replace(
+		`START"NAME=((?:[^"\\\n]|\\.)*)"|START'NAME=([^'\n]*)'|START` + `NAME=(?:"((?:[^"\\\n]|\\.)*)"|'([^'\n]*)'|(\S+))|` +
+			`^\s*NAME\s*=\s*["']?([^\s"']+)["']?\s*$`))
+	// keyField is a local key in text that does not parse, or that a script writes.
+	keyField = regexp.MustCompile(`(\bsecret["']?\s*:\s*["']?)([A-Za-z0-9+/]{22,}=*|` + Placeholder + `)`)
 
 	commentedLine   = regexp.MustCompile(`^(\s*[#;]\s*)(.*)$`)
 	comment         = regexp.MustCompile(`(?m)(^|[ \t])#.*`)
-	secretInComment = regexp.MustCompile(`(?i)((?:secret|token|passw)\w*"?\s*[:=]\s*)\S+|(\s)[a-z0-9/+]{40}\b|(://|_proxy=)[^\s/:@]*:[^\s/]\S*(@)`)
+	secretInComment = regexp.MustCompile(`(?i)((?:secret|token|passw)\w*"?\s*[:=]\s*)\S+|` +
+		`([\s#:"'])(?:[a-z0-9/+]{43}=|[a-z0-9/+]{22}==)|(\s)[a-z0-9/+]{40}\b|(://|_proxy=)[^\s/:@]*:[^\s/]\S*(@)`)
 )
 
 // maxEmbedding is how deep files may lie within files, as a pod does within a kops Cluster.
@@ -159,12 +164,20 @@ func (sc scanner) text(at secret, text string) string {
 	for i, line := range lines {
 		switch parts := commentedLine.FindStringSubmatch(line); {
 		case parts == nil:
-			lines[i] = sc.assignments(at, line)
+			lines[i] = sc.assignments(at, sc.keyFields(at, line))
 		case parts[2] == Placeholder || secretInComment.MatchString(line):
 			lines[i] = parts[1] + sc.found(at.within("#"), parts[2])
 		}
 	}
 	return strings.Join(lines, "\n")
+}
+
+// keyFields scans the local keys in a line.
+func (sc scanner) keyFields(at secret, line string) string {
+	return keyField.ReplaceAllStringFunc(line, func(match string) string {
+		groups := keyField.FindStringSubmatch(match)
+		return groups[1] + sc.found(at.within("secret"), groups[2])
+	})
 }
 
 // assignments scans the variables that a line assigns, and the URLs between them.
@@ -189,7 +202,7 @@ func (sc scanner) variable(at secret, name, value string) string {
 	case secretVariable.MatchString(name) && !pathVariable.MatchString(name), awsSecretKey.MatchString(value), value == Placeholder:
 		return sc.found(at, value)
 	}
-	return sc.login(at, urlLogin, value)
+	return sc.assignments(at, value) // quotes may hold a whole command
 }
 
 // login scans the logins that a pattern finds, and those that are replaced already.
@@ -208,6 +221,6 @@ var replacedLogin = regexp.MustCompile(`()(` + Placeholder + `)@`)
 // withoutCommentedSecrets drops the secrets in the comments of YAML, which no node needs.
 func withoutCommentedSecrets(text string) string {
 	return comment.ReplaceAllStringFunc(text, func(line string) string {
-		return secretInComment.ReplaceAllString(line, "${1}${2}${3}"+Placeholder+"${4}")
+		return secretInComment.ReplaceAllString(line, "${1}${2}${3}${4}"+Placeholder+"${5}")
 	})
 }
