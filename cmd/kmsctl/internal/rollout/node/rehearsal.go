@@ -46,13 +46,7 @@ func (v *view) rehearse(ctx context.Context, r Request) (*rehearsal, error) {
 		return v.rehearseFlags(ctx)
 	}
 
-	stage := rehearse.Stage{Tree: v.Tree, Files: slices.Concat(v.files, v.pod), Sockets: []string{own}, Progress: r.Progress}
-	// Another vendor's plugin, or one that only its pod can start, answers for itself. No stage changes it.
-	for _, socket := range used {
-		if p := v.pluginOn(socket); p != nil && v.startsAlone(p) && !v.is(own)(socket) {
-			stage.Sockets = append(stage.Sockets, socket)
-		}
-	}
+	stage := rehearse.Stage{Tree: v.Tree, Files: slices.Concat(v.files, v.pod), Sockets: v.coldSockets(used), Progress: r.Progress}
 	if server, err := v.APIServer(); err == nil {
 		stage.ServerPID = server.PID
 	}
@@ -65,6 +59,20 @@ func (v *view) rehearse(ctx context.Context, r Request) (*rehearsal, error) {
 		cold.names[socket] = v.socketPath(socket)
 	}
 	return cold, nil
+}
+
+// coldSockets returns the plan's socket, and those of used that a rehearsal stands in for.
+// Another vendor's plugin, or one that only its pod can start, answers for itself
+// if no stage changes it. The flags of the plan's plugin bear on all of its sockets.
+func (v *view) coldSockets(used []string) []string {
+	own := v.stage.Plugin.Socket
+	sockets, changed := []string{own}, v.pluginOn(own)
+	for _, socket := range used {
+		if p := v.pluginOn(socket); p != nil && (p == changed || v.startsAlone(p)) && !v.is(own)(socket) {
+			sockets = append(sockets, socket)
+		}
+	}
+	return sockets
 }
 
 // startsAlone reports whether a plugin's manifest or unit says all that it takes to start a second one.
