@@ -56,7 +56,8 @@ func TestRolloutJudgesRunningProcesses(t *testing.T) {
 			}
 			return false
 		}, "plan", "--before-node", `ssh "$NODE" sudo cp /root/`+fault.dropIn+" "+dropIns, "--after-node", "true")
-		run.want(t, 1, fault.cause, "back at stage 0, and ready")
+		// As another user, kube-apiserver may end before it is seen, since it cannot read its configuration either.
+		run.want(t, 1, "cp1: going back, since kube-apiserver", "back at stage 0, and ready")
 		if took := ended.Sub(began); took > time.Minute {
 			t.Errorf("%s: cp1 was back after %s", fault.dropIn, took)
 		}

@@ -14,9 +14,10 @@ const (
 	// pluginDownLimit leaves time to have the old plugin back within a minute.
 	// kube-apiserver stops writing three minutes after its last good Status.
 	pluginDownLimit = 40 * time.Second
-	// serverDownLimit is how long kube-apiserver may fail to start, or keep ending.
-	// One that runs and is not ready yet has the request's Wait.
-	serverDownLimit = 90 * time.Second
+	// These are how long kube-apiserver may fail to start, or keep ending. systemd
+	// starts it at once, and the kubelet may not. One that runs and is not ready yet
+	// has the request's Wait.
+	unitDownLimit, podDownLimit = 20 * time.Second, 90 * time.Second
 	// settleTime is how long a process must live to count as started, and a fault
 	// must last to count as one.
 	settleTime = 5 * time.Second
@@ -74,6 +75,10 @@ func (n *node) awaitReach() error {
 // awaitServer waits for a kube-apiserver that started after a time, runs the node's stage, and is ready.
 func (n *node) awaitServer(ctx context.Context, after time.Time) error {
 	mayGiveUp := n.journal != nil && !n.journal.GoesBack()
+	downLimit := podDownLimit
+	if n.request.stage().APIServer.Unit != "" {
+		downLimit = unitDownLimit
+	}
 	lived, sound := time.Now(), time.Now()
 	return n.await("kube-apiserver to be ready", func() (bool, error) {
 		server, err := n.apiServer()
@@ -98,7 +103,7 @@ func (n *node) awaitServer(ctx context.Context, after time.Time) error {
 		if wrong == nil {
 			sound = time.Now()
 		}
-		return mayGiveUp && (time.Since(lived) >= serverDownLimit || time.Since(sound) >= settleTime), cmp.Or(wrong, err)
+		return mayGiveUp && (time.Since(lived) >= downLimit || time.Since(sound) >= settleTime), cmp.Or(wrong, err)
 	})
 }
 
