@@ -4,7 +4,10 @@ package rollout_test
 
 import (
 	"bytes"
+	"compress/gzip"
+	"encoding/base64"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -162,6 +165,22 @@ func TestFromOneLocalKey(t *testing.T) {
 	}
 }
 
+// travelled returns what SSM would keep: each script and each answer, also unpacked.
+func (c *cluster) travelled() string {
+	var all strings.Builder
+	for _, file := range must.Get(filepath.Glob(c.dir + "/sent-*")) {
+		text := must.ReadFile(c.t, file)
+		all.WriteString(text)
+		const gzipInBase64 = "H4sI"
+		if start := strings.Index(text, gzipInBase64); start >= 0 {
+			zip := must.Get(gzip.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(text[start:]))))
+			zip.Multistream(false)
+			must.Get(io.Copy(&all, zip))
+		}
+	}
+	return all.String()
+}
+
 func TestFromLocalKeysThroughV1(t *testing.T) {
 	needFull(t)
 	c := newCluster(t)
@@ -176,14 +195,12 @@ func TestFromLocalKeysThroughV1(t *testing.T) {
 		c.fill(kind)
 	}
 	c.start()
-	// What SSM would keep: each script, unpacked, and each answer.
-	c.script("ssh", `script=$(cat); echo "$script" | sed '1,2d;$d' | base64 -d | gunzip >>`+c.dir+`/sent
-echo "$script" | NODE_ROOT=`+c.dir+`/$1 sh -s | tee -a `+c.dir+`/sent`)
+	c.script("ssh", `tee `+c.dir+`/sent-$$-in | NODE_ROOT=`+c.dir+`/$1 sh -s | tee `+c.dir+`/sent-$$-out`)
 
 	first, next := c.kms.CreateKey(region), c.kms.CreateKey(region)
 	c.change("k8s:enc:kms:v1:aws-kms-v1:", "--key", first, "--kms-endpoint", c.aws.url, "--image", ourImage, "--kms-api", "v1", "--prune")
-	if sent := must.Get(os.ReadFile(c.dir + "/sent")); bytes.Contains(sent, []byte(localKey)) || !bytes.Contains(sent, []byte("from the node")) {
-		t.Error("a local key travelled, or no script was recorded")
+	if sent := c.travelled(); strings.Contains(sent, localKey) || !strings.Contains(sent, "kept-on-the-node") || !strings.Contains(sent, `"Obstacles"`) {
+		t.Error("a local key travelled, or the scripts or the answers were not recorded")
 	}
 	if config := c.nodes[1].read(configFile); strings.Contains(config, localKey) {
 		t.Errorf("a local key is left in:\n%s", config)
