@@ -2,8 +2,13 @@ package node
 
 import (
 	"errors"
+	"fmt"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/deployment"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/kekfile"
+	"github.com/aws-encryption-provider/aws-encryption-provider/internal/recovery"
 )
 
 // kubeletConfig says where the static pods are.
@@ -16,6 +21,9 @@ func (h Host) files() ([]Copy, error) {
 	installed := h.installed()
 	if installed.APIServer == nil {
 		return nil, errNoAPIServer
+	}
+	if err := h.checkPublic(installed); err != nil {
+		return nil, err
 	}
 	var copies []Copy
 	for _, name := range append(h.Tree.ConfigurationPaths(installed), kubeletConfig) {
@@ -33,4 +41,20 @@ func (h Host) files() ([]Copy, error) {
 		copies = append(copies, c)
 	}
 	return copies, nil
+}
+
+// checkPublic fails unless each file of KEKs or recipients holds only those. One
+// that does not parse may hold a private key, which was put there by mistake.
+func (h Host) checkPublic(installed *deployment.Node) error {
+	for _, p := range installed.Plugins {
+		kekFile, hasKEKs := nodefs.OnHost(p.Process, p.Config.KEKFile)
+		if _, err := kekfile.Load(h.Tree.Real(kekFile)); hasKEKs && err != nil {
+			return fmt.Errorf("the plugin's --kek-file: %w", err)
+		}
+		recipientsFile, hasRecipients := nodefs.OnHost(p.Process, p.Config.RecoveryRecipientsFile)
+		if _, err := recovery.Load(h.Tree.Real(recipientsFile)); hasRecipients && err != nil {
+			return err
+		}
+	}
+	return nil
 }

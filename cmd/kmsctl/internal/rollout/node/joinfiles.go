@@ -27,6 +27,9 @@ func (h Host) joinFiles(withSecrets bool) (a Answer, err error) {
 	if !found {
 		return a, errors.New("its kube-apiserver has no --encryption-provider-config, so it has no files to pass on")
 	}
+	if err := h.checkPublic(installed); err != nil {
+		return a, err
+	}
 	pluginsAlone := *installed
 	pluginsAlone.APIServer = nil
 	names := append(h.Tree.ConfigurationPaths(&pluginsAlone), config)

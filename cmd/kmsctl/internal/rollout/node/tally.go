@@ -25,6 +25,9 @@ import (
 // maxObstacles keeps an answer within what SSM returns.
 const maxObstacles = 5
 
+// unknownGroup is in no rule, so only *.* covers it.
+const unknownGroup = "unknown.invalid"
+
 // ReleaseOf returns the release of Kubernetes that a plan is for.
 func ReleaseOf(p *plan.Plan) releases.Version {
 	release, _ := releases.ParseVersion(p.Kubernetes) // one that is unknown stands for the newest
@@ -76,6 +79,9 @@ func (t *tally) count(o scan.Object) {
 func resourceOf(o scan.Object) (_ encconfig.Resource, known bool) {
 	if resource, known := object.ResourceOf(o.Place.Resource); known {
 		return resource, true
+	}
+	if o.Parsed.Provider != encconfig.Identity {
+		return encconfig.Resource{Group: unknownGroup, Resource: o.Place.Resource}, true
 	}
 	var header runtime.Unknown
 	if message, ok := bytes.CutPrefix(o.Value, []byte("k8s\x00")); ok {

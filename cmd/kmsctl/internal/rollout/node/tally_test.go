@@ -65,6 +65,14 @@ func TestAProofCoversResourcesThatItDoesNotKnow(t *testing.T) {
 	}
 }
 
+func TestAStaleObjectOfAnUnknownResourceStopsAStage(t *testing.T) {
+	counted := tallyOf("*.*", encconfig.KMSv2, encconfig.AESCBC)
+	counted.request.Rewritten = &Rewritten{}
+	counted.request.Plan.Stages[0].Rules = []plan.Rule{{Resources: []string{"*.*"}, Affected: true, Providers: []plan.Provider{{Kind: plan.KMSv2}}}}
+	counted.count(scan.Parse(counted.prefix, etcd.Record{Key: "/registry/gadgets/default/one", Value: []byte("k8s:enc:aescbc:v1:old:...")}))
+	must.Equal(t, "stale", counted.verdict(nil).Stale, true)
+}
+
 func TestWhatDoesNotOpenStopsAStage(t *testing.T) {
 	for _, c := range []struct {
 		key   string
