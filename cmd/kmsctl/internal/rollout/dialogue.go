@@ -43,6 +43,13 @@ func (d *dialogue) note(line string) {
 	d.say(line)
 }
 
+// mention prints a line that does not change what the run is doing.
+func (d *dialogue) mention(line string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.say(line)
+}
+
 func (d *dialogue) say(line string) {
 	d.said = time.Now()
 	fmt.Fprintln(d.out, d.said.Format(time.TimeOnly), terminal.Printable(line))

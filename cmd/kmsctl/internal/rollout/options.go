@@ -143,7 +143,7 @@ func (o *Options) SetUp(cmd *cobra.Command) error {
 	o.user = newDialogue(cmd, o.Yes)
 	o.Note, o.Warn, o.Confirm, o.Offer = o.user.note, o.user.warn, o.user.confirm, o.user.offer
 	o.BeforeNode, o.AfterNode = hookOf(o.beforeNode, cmd.ErrOrStderr()), hookOf(o.afterNode, cmd.ErrOrStderr())
-	o.api.Note, o.api.Warn = o.Note, o.Warn
+	o.api.Note, o.api.Warn = o.user.mention, o.Warn
 	// A server that is down, and on none of the nodes, would come back unable to read.
 	o.api.MissStopped = o.apply == ""
 	o.api.Wait, o.api.RetryFor, o.API = o.Wait, min(o.Wait, defaultWait), &o.api
