@@ -124,6 +124,10 @@ func TestConfigureOneNode(t *testing.T) {
 
 	traffic := c.StartTraffic()
 	wantResult(t, c.Try("echo y | kmsctl configure --key "+key+" --image "+bed.Image), 0, "Carry this out?", "Done")
+	const inDatabase = "grep -q " + bed.OldPassword + " /var/lib/etcd/member/snap/db"
+	cp1.Sh(inDatabase)
+	wantResult(t, configure(c, "--clear-history"), 0, "history is cleared")
+	cp1.Sh("! " + inDatabase)
 	wantResult(t, configure(c, "--key", newKey, "--yes"), 0, "The old key "+key+" is now unused")
 	must.Contain(t, c.Stored(oldSecret), "k8s:enc:kms:v2:", newKey)
 

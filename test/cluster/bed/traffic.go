@@ -252,8 +252,8 @@ func (r Report) WantNoFailure(nodes ...string) {
 func (r Report) wantNone(node string, counts func(Failure) bool) {
 	t := r.traffic.cluster.t
 	t.Helper()
-	report := r.Nodes[node]
-	if report == nil {
+	report, reached := r.Nodes[node]
+	if !reached {
 		t.Fatalf("no traffic went to %s", node)
 	}
 	if i := slices.IndexFunc(report.Failures, counts); i >= 0 {

@@ -201,11 +201,6 @@ func TestRenamedProviderAndFirstEncryption(t *testing.T) {
 	n.wantWorkingCluster(older, newer)
 }
 
-func (n *node) etcdctl(member *rig.Etcd, args string) {
-	rig.Cmd(rig.EtcdTool(n, "etcdctl"), append([]string{"--endpoints", member.URL, "--command-timeout", rig.Patience.String(), "--dial-timeout", rig.Patience.String()},
-		strings.Fields(args)...)...).Output(n)
-}
-
 // With *.* and no identity, kube-apiserver still keeps its own bookkeeping in plaintext.
 func TestEverythingEncryptedFromTheStart(t *testing.T) {
 	t.Parallel()

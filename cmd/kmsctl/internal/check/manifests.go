@@ -28,14 +28,14 @@ func (c *checker) placement() {
 				"set path: "+releases.ManifestsDir+"/aws-encryption-provider.yaml")
 		}
 		for _, socket := range p.Sockets {
-			first, taken := listening[socket.Place.Canonical()]
-			if !taken {
+			switch first, taken := listening[socket.Place.Canonical()]; {
+			case !taken:
 				listening[socket.Place.Canonical()] = p
-			} else if socket.Mounted && p.Pod != nil && first.Pod == p.Pod && !p.Source.Static {
+			case socket.Mounted && p.Pod != nil && first.Pod == p.Pod && !p.Source.Static:
 				c.Add(finding.SocketMismatch, finding.Error, socket.Pos,
 					fmt.Sprintf("the containers %s and %s both listen on %s", first.Container.Get("name").Text(), p.Container.Get("name").Text(), socket.Place),
 					"give each a --listen of its own, as its provider's endpoint has it")
-			} else if socket.Mounted && p.Source.Static && onSameNode(p.Source, first.Source) && (first.Name() != p.Name() || first.Pod == p.Pod) {
+			case socket.Mounted && p.Source.Static && onSameNode(p.Source, first.Source) && (first.Name() != p.Name() || first.Pod == p.Pod):
 				c.Add(finding.StrayManifest, finding.Error, socket.Pos,
 					fmt.Sprintf("%s and %s (%s) both run, and both listen on %s", p.Name(), first.Name(), first.Pos, socket.Place),
 					"move one manifest out of the folder, or give each plugin a socket of its own")

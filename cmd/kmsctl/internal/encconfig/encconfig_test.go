@@ -99,9 +99,9 @@ func TestAgreesWithKubeAPIServer(t *testing.T) {
 		accepted++
 		rules := parse(t, text)
 		for _, resource := range resources {
-			providers, real := rules.ProvidersFor(ParseResource(resource), Newest), transformers.TransformerForResource(ParseResource(resource))
+			providers, theirs := rules.ProvidersFor(ParseResource(resource), Newest), transformers.TransformerForResource(ParseResource(resource))
 			for writer, data := range stored {
-				plain, stale, err := real.TransformFromStorage(t.Context(), data, etcdKey)
+				plain, stale, err := theirs.TransformFromStorage(t.Context(), data, etcdKey)
 				at := slices.IndexFunc(providers, func(p Provider) bool { return p.String() == writer })
 				if reads := err == nil && bytes.Equal(plain, object); reads != (at >= 0) || reads && stale != (at > 0) {
 					t.Fatalf("%s under %s: kube-apiserver says stale %v and %v, and ProvidersFor %v, of:\n%s", resource, writer, stale, err, providers, text)
