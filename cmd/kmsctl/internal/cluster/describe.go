@@ -55,7 +55,7 @@ func (s *Survey) DescribeWriters(server *Server) []string {
 	return order
 }
 
-func describeProvider(p Provider) string {
+func describeProvider(p ProviderName) string {
 	if p == Identity {
 		return "identity (plaintext)"
 	}

@@ -66,7 +66,7 @@ type keyIDUse struct {
 type transform struct {
 	direction string
 	resource  string // empty in releases that do not count by resource
-	provider  Provider
+	provider  ProviderName
 }
 
 // sameProcess reports whether two scrapes are of one run of one server.
@@ -87,11 +87,11 @@ func (m metrics) byResource() bool {
 // providersUsed returns the providers that have transformed objects of a resource at
 // least n times since an earlier scrape. Where the server does not count by
 // resource, every resource counts.
-func (m metrics) providersUsed(earlier metrics, direction, resource string, n int) []Provider {
+func (m metrics) providersUsed(earlier metrics, direction, resource string, n int) []ProviderName {
 	if !m.byResource() {
 		resource = ""
 	}
-	var providers []Provider
+	var providers []ProviderName
 	for t, count := range m.transforms {
 		if t.direction == direction && t.resource == resource && count-earlier.transforms[t] >= float64(n) {
 			providers = append(providers, t.provider)

@@ -42,7 +42,7 @@ func TestWriterByCounters(t *testing.T) {
 	created := requestMetric + `{code="201",resource="secrets",verb="POST"} 1` + "\n"
 	for name, c := range map[string]struct {
 		text     string
-		provider Provider
+		provider ProviderName
 		evidence Evidence
 	}{
 		"idle":                       {"", "", NoEvidence},

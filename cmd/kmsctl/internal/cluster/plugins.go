@@ -22,8 +22,8 @@ const staticPods = "!controller-revision-hash,!pod-template-hash,k8s-app!=kube-p
 // counts only if a server reports its hash.
 const keyIDAnnotation = "aws-encryption-provider/key-id"
 
-// A Plugin is a KMS plugin as its mirror pod shows it.
-type Plugin struct {
+// A PluginPod is a KMS plugin as its mirror pod shows it.
+type PluginPod struct {
 	Pod   string   `json:"pod"`
 	Node  string   `json:"node"`
 	Image string   `json:"image"`
@@ -36,12 +36,12 @@ type Plugin struct {
 }
 
 // Plugins returns the plugins that run as static pods in kube-system.
-func (c *Cluster) Plugins(ctx context.Context) ([]Plugin, error) {
+func (c *Cluster) Plugins(ctx context.Context) ([]PluginPod, error) {
 	var pods corev1.PodList
 	if err := c.api.once(ctx, get("/api/v1/namespaces/"+systemNamespace+"/pods?labelSelector="+url.QueryEscape(staticPods), &pods)); err != nil {
 		return nil, fmt.Errorf("list the pods in %s: %w", systemNamespace, err)
 	}
-	var plugins []Plugin
+	var plugins []PluginPod
 	for _, pod := range pods.Items {
 		for _, container := range pod.Spec.Containers {
 			// Whatever its image is called, the plugin is known by its flags.
@@ -50,7 +50,7 @@ func (c *Cluster) Plugins(ctx context.Context) ([]Plugin, error) {
 			if first < 0 {
 				continue
 			}
-			p := Plugin{Pod: pod.Name, Node: pod.Spec.NodeName, Image: container.Image, Flags: hideExternalID(argv[first:]), hostIP: pod.Status.HostIP}
+			p := PluginPod{Pod: pod.Name, Node: pod.Spec.NodeName, Image: container.Image, Flags: hideExternalID(argv[first:]), hostIP: pod.Status.HostIP}
 			p.Annotations = pod.Annotations
 			p.config, _ = config.Parse(p.Flags) // any pod may come here, and a plugin of a later release
 			if keys := p.config.Keys; len(keys) > 0 && keys[0].Name.String() != "" || strings.Contains(argv[0]+" "+p.Image, "aws-encryption-provider") && !strings.Contains(p.Image, "kmsctl") {
@@ -82,7 +82,7 @@ const PreviousContextCure = "A change of context leaves the key id as it was, so
 
 // WithPreviousContext names the pods of the plugins that read under more than the
 // context that they write with.
-func WithPreviousContext(plugins []Plugin) []string {
+func WithPreviousContext(plugins []PluginPod) []string {
 	var pods []string
 	for _, p := range plugins {
 		if p.config.HasPreviousContext() {
@@ -94,7 +94,7 @@ func WithPreviousContext(plugins []Plugin) []string {
 
 // unknownMarks returns the marks that the plugin adds to the ids of a key, and
 // whose values its flags do not give.
-func (p Plugin) unknownMarks(key string) []string {
+func (p PluginPod) unknownMarks(key string) []string {
 	cfg := p.config
 	if !slices.ContainsFunc(cfg.Keys, func(k config.Key) bool { return k.Name.String() == key }) {
 		return nil
@@ -111,7 +111,7 @@ func (p Plugin) unknownMarks(key string) []string {
 
 // KeyIDs returns the key ids that the pod alone would give. They are guesses, to
 // be compared with a hash: an alias, a file or the key's material changes the id.
-func (p Plugin) KeyIDs() []string {
+func (p PluginPod) KeyIDs() []string {
 	cfg, ids := p.config, []string{p.Annotations[keyIDAnnotation]}
 	for _, key := range cfg.Keys {
 		if name := key.Name.String(); name != "" {
@@ -122,7 +122,7 @@ func (p Plugin) KeyIDs() []string {
 }
 
 // Serves reports whether the plugin is known to be on the node of a server.
-func (p Plugin) Serves(server *Server) bool {
+func (p PluginPod) Serves(server *Server) bool {
 	address, err := url.Parse(server.Address)
 	if err != nil {
 		return false

@@ -19,7 +19,7 @@ const pollInterval = 3 * time.Second
 
 // A Want is what every API server must write with. With no field set, they must only agree.
 type Want struct {
-	Provider Provider
+	Provider ProviderName
 	KeyID    string       // a KMS v2 key id, to the letter
 	Key      keyname.Name // any KMS v2 key id of this key, which the survey must have recognised
 }
@@ -54,7 +54,7 @@ func (s *Survey) contradictions(want Want) []string {
 // wrongProvider is empty unless the server is known to write, or to have written
 // since the survey before, with a provider that cannot be the wanted one.
 func wrongProvider(server *Server, want Want) string {
-	wrong := func(p Provider) bool {
+	wrong := func(p ProviderName) bool {
 		_, v2 := p.v2Name()
 		return want.Provider != "" && p != want.Provider || want.namesKey() && !v2
 	}
@@ -69,7 +69,7 @@ func wrongProvider(server *Server, want Want) string {
 			return fmt.Sprintf("%s writes %s with %s; %s, and restart it", server.Address, w.Resource, describeProvider(w.Provider), fix)
 		case i >= 0:
 			return fmt.Sprintf("%s has just written %s with %s", server.Address, w.Resource, describeProvider(w.used[i]))
-		case possible != nil && !slices.ContainsFunc(possible, func(p Provider) bool { return !wrong(p) }):
+		case possible != nil && !slices.ContainsFunc(possible, func(p ProviderName) bool { return !wrong(p) }):
 			provider := cmp.Or(want.Provider, "a KMS v2 provider")
 			return fmt.Sprintf("%s has created %s, and has never written with %s; put that first for them in its encryption configuration, and restart it", server.Address, w.Resource, provider)
 		}

@@ -12,7 +12,7 @@ type Server struct {
 	Ready        bool     `json:"ready"`
 	FailedChecks []string `json:"failedChecks,omitempty"` // of /readyz
 	// Providers are those that its metrics show, in no order that matters.
-	Providers []Provider `json:"providers"`
+	Providers []ProviderName `json:"providers"`
 	// KeyIDHashes has the latest key id of each KMS v2 provider, by its name.
 	KeyIDHashes map[string]string `json:"keyIDHashes"`
 	// ConfigHash is the hash of the encryption configuration, from Kubernetes 1.34.
@@ -34,10 +34,10 @@ func (s *Server) scrape(ctx context.Context) (metrics, error) {
 }
 
 func (s *Server) setMetrics(m metrics) {
-	s.metrics, s.ConfigHash, s.KeyIDHashes, s.Providers = m, m.configHash, map[string]string{}, []Provider{}
+	s.metrics, s.ConfigHash, s.KeyIDHashes, s.Providers = m, m.configHash, map[string]string{}, []ProviderName{}
 	for name, use := range m.reported {
 		s.KeyIDHashes[name] = use.hash
-		s.Providers = append(s.Providers, Provider("kms:v2:"+name))
+		s.Providers = append(s.Providers, ProviderName("kms:v2:"+name))
 	}
 	for t := range m.transforms {
 		if _, v2 := t.provider.v2Name(); !v2 && !slices.Contains(s.Providers, t.provider) {

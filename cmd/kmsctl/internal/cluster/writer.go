@@ -5,16 +5,16 @@ import (
 	"strings"
 )
 
-// A Provider is an entry of an EncryptionConfiguration, named as in the prefix
+// A ProviderName is an entry of an EncryptionConfiguration, named as in the prefix
 // of the values that it stores: "kms:v2:NAME", "kms:v1:NAME", "aescbc",
 // "aesgcm", "secretbox" or "identity". The metrics name no local key.
-type Provider string
+type ProviderName string
 
 // Identity stores plaintext, as a server does with a resource that its
 // configuration does not list.
-const Identity Provider = "identity"
+const Identity ProviderName = "identity"
 
-func providerOfPrefix(prefix string) (Provider, bool) {
+func providerOfPrefix(prefix string) (ProviderName, bool) {
 	if prefix == "" || prefix == string(Identity) {
 		return Identity, true
 	}
@@ -23,11 +23,11 @@ func providerOfPrefix(prefix string) (Provider, bool) {
 	if !strings.HasPrefix(name, "kms:") {
 		name = strings.TrimSuffix(name, ":v1")
 	}
-	return Provider(name), ok
+	return ProviderName(name), ok
 }
 
 // v2Name returns the name of a KMS v2 provider.
-func (p Provider) v2Name() (string, bool) { return strings.CutPrefix(string(p), "kms:v2:") }
+func (p ProviderName) v2Name() (string, bool) { return strings.CutPrefix(string(p), "kms:v2:") }
 
 // Evidence is how it is known what a server writes with.
 type Evidence string
@@ -45,15 +45,15 @@ const (
 
 // A Writer is what one server stores one resource with.
 type Writer struct {
-	Resource  string   `json:"resource"`
-	Provider  Provider `json:"provider,omitempty"`
-	KeyIDHash string   `json:"keyIDHash,omitempty"` // for KMS v2
-	Evidence  Evidence `json:"evidence"`
+	Resource  string       `json:"resource"`
+	Provider  ProviderName `json:"provider,omitempty"`
+	KeyIDHash string       `json:"keyIDHash,omitempty"` // for KMS v2
+	Evidence  Evidence     `json:"evidence"`
 
 	// isFirst says that Provider is still the first, even if the key id has moved.
 	isFirst bool
 	// used are the providers that have stored the resource since the survey before.
-	used []Provider
+	used []ProviderName
 	// obstacle is why a throw-away object gave no proof.
 	obstacle string
 }
@@ -101,15 +101,15 @@ func (m metrics) writerByCounters(resource string, earlier *Server) Writer {
 
 // lastWriter returns the provider that last stored a resource, as far as one
 // scrape tells, and whether it must still be the first.
-func (m metrics) lastWriter(resource string) (p Provider, isFirst bool) {
+func (m metrics) lastWriter(resource string) (p ProviderName, isFirst bool) {
 	ever := m.providersUsed(metrics{}, toStorage, resource, 1)
 	// Only KMS v2 says when it last wrote.
-	sinceReload := slices.DeleteFunc(slices.Clone(ever), func(p Provider) bool {
+	sinceReload := slices.DeleteFunc(slices.Clone(ever), func(p ProviderName) bool {
 		name, v2 := p.v2Name()
 		return v2 && m.written[name].at < m.reloaded
 	})
 	switch {
-	case m.created[resource] && (len(ever) == 0 || slices.Equal(ever, []Provider{Identity})):
+	case m.created[resource] && (len(ever) == 0 || slices.Equal(ever, []ProviderName{Identity})):
 		return Identity, m.reloaded == 0
 	case len(ever) == 1:
 		return ever[0], m.byResource() && m.reloaded == 0
@@ -127,7 +127,7 @@ func (m metrics) lastWriter(resource string) (p Provider, isFirst bool) {
 
 // possibleWriters returns providers of which one must be the first for a resource,
 // or nil if it may be any. That tells something even where resources are counted together.
-func (m metrics) possibleWriters(resource string) []Provider {
+func (m metrics) possibleWriters(resource string) []ProviderName {
 	if !m.created[resource] || m.reloaded > 0 {
 		return nil
 	}

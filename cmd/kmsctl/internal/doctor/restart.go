@@ -55,7 +55,7 @@ func (rs *restarts) on(path string) []restart {
 // A shadowedPlugin is a running plugin that has cold ones open each wrapped key
 // after it. The running one may have older flags, or answer from its cache.
 type shadowedPlugin struct {
-	opener.Plugin
+	opener.Decrypter
 	path    string
 	shadows []*shadow
 
@@ -68,7 +68,7 @@ type shadowedPlugin struct {
 type shadow struct {
 	restart
 	rehearsal *rehearse.Rehearsal
-	plugin    opener.Plugin
+	plugin    opener.Decrypter
 	startErr  error
 
 	mu       sync.Mutex
@@ -82,7 +82,7 @@ func (rs *restarts) shadow(ctx context.Context, path string) (*shadowedPlugin, e
 	if err != nil {
 		return nil, err
 	}
-	p := &shadowedPlugin{Plugin: running, path: path, keks: map[string]bool{}}
+	p := &shadowedPlugin{Decrypter: running, path: path, keks: map[string]bool{}}
 	for _, r := range rs.on(path) {
 		s := &shadow{restart: r}
 		s.startErr = s.start(ctx)
@@ -105,7 +105,7 @@ func (s *shadow) start(ctx context.Context) error {
 }
 
 func (p *shadowedPlugin) Decrypt(ctx context.Context, v stored.Value) ([]byte, error) {
-	dataKey, err := p.Plugin.Decrypt(ctx, v)
+	dataKey, err := p.Decrypter.Decrypt(ctx, v)
 	if err == nil && v.Err == nil && p.isNew(v) {
 		for _, s := range p.shadows {
 			s.open(ctx, v)
@@ -144,7 +144,7 @@ func (s *shadow) open(ctx context.Context, v stored.Value) {
 }
 
 func (p *shadowedPlugin) Close() error {
-	errs := []error{p.Plugin.Close()}
+	errs := []error{p.Decrypter.Close()}
 	for _, s := range p.shadows {
 		if s.plugin != nil {
 			errs = append(errs, s.plugin.Close())

@@ -39,7 +39,7 @@ func (t *storedTest) openAll(ctx context.Context, at yamlfile.Pos, report *findi
 	}
 	defer store.Close()
 	var plugins []*shadowedPlugin
-	providers, err := t.where.Opener(func(path string) (opener.Plugin, error) {
+	providers, err := t.where.Opener(func(path string) (opener.Decrypter, error) {
 		plugin, err := t.cold.shadow(ctx, path)
 		plugins = append(plugins, plugin)
 		return plugin, err

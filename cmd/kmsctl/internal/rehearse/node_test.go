@@ -37,14 +37,14 @@ func onANode(t *testing.T, socket string) (key string) {
 }
 
 // edited returns a file of the node with old and new texts exchanged in turn.
-func edited(t *testing.T, path string, pairs ...string) File {
+func edited(t *testing.T, path string, pairs ...string) PendingFile {
 	text := must.ReadFile(t, path)
 	must.Contain(t, text, pairs[0])
-	return File{Path: path, Data: []byte(strings.NewReplacer(pairs...).Replace(text))}
+	return PendingFile{Path: path, Data: []byte(strings.NewReplacer(pairs...).Replace(text))}
 }
 
 // try rehearses files, and uses the key on socket.
-func try(t *testing.T, socket string, files ...File) (Sample, error) {
+func try(t *testing.T, socket string, files ...PendingFile) (Sample, error) {
 	began := time.Now()
 	r, err := Start(t.Context(), Stage{Tree: "/", Files: files, Sockets: []string{socket}})
 	var sample Sample
@@ -81,7 +81,7 @@ func TestOnANodeANewFileAndAServerThatIsNotRoot(t *testing.T) {
 	_, err := try(t, realSocket, server)
 	wantError(t, err, "kube-apiserver could not open", "user 1001", "--socket-group=1002")
 
-	recipients := File{Path: "/etc/kms-new/recipients", Data: []byte(os.Getenv("REHEARSAL_NODE_RECIPIENT"))}
+	recipients := PendingFile{Path: "/etc/kms-new/recipients", Data: []byte(os.Getenv("REHEARSAL_NODE_RECIPIENT"))}
 	sample, err := try(t, realSocket, server, recipients, edited(t, realManifest,
 		"- --key=", "- --socket-group=1002\n    - --recovery-recipients-file="+recipients.Path+"\n    - --key=",
 		"runAsUser: 0\n", "runAsUser: 0\n    supplementalGroups: [1002]\n",
@@ -117,19 +117,19 @@ func TestOnANodeAUnit(t *testing.T) {
 	service := edited(t, "/root/packaged.service", "RuntimeDirectory=kmsplugin", "RuntimeDirectory=kmsunit\nExecStartPre=/bin/rm -f "+socket)
 	service.Path = unit
 	flags := "ARGS=--health-port=127.0.0.1:18083 --listen=" + socket + " --key=" + key
-	must.Get(try(t, socket, service, File{Path: environment, Data: []byte(flags)}))
+	must.Get(try(t, socket, service, PendingFile{Path: environment, Data: []byte(flags)}))
 
 	must.WriteFile(t, unit, service.Data)
 	must.WriteFile(t, environment, flags)
 	must.Get(run(t.Context(), "systemctl", "start", "kms.service"))
 	t.Run("beside the running one", func(t *testing.T) {
 		onANode(t, socket)
-		sample, err := try(t, socket, File{Path: environment, Data: []byte(flags + " --key-id-suffix=next")})
+		sample, err := try(t, socket, PendingFile{Path: environment, Data: []byte(flags + " --key-id-suffix=next")})
 		must.Do(t, err)
 		must.Contain(t, sample.KeyID, "next")
 		_, err = try(t, socket, edited(t, unit, "/usr/bin/aws", "/opt/aws"))
 		wantError(t, err, "/opt/aws-encryption-provider", "No such file")
-		_, err = try(t, socket, File{Path: unit + ".d/user.conf", Data: []byte("[Service]\nUser=nobody\n")})
+		_, err = try(t, socket, PendingFile{Path: unit + ".d/user.conf", Data: []byte("[Service]\nUser=nobody\n")})
 		wantError(t, err, "permission denied")
 	})
 	must.Get(run(t.Context(), "systemctl", "stop", "kms.service"))

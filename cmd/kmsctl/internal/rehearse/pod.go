@@ -162,7 +162,7 @@ func (s *spare) prepareVolume(stage Stage, volume *corev1.HostPathVolumeSource) 
 	if !errors.Is(err, fs.ErrNotExist) || volume.Type == nil || *volume.Type == "" || strings.HasSuffix(string(*volume.Type), "OrCreate") {
 		return nil
 	}
-	holds := func(f File) bool {
+	holds := func(f PendingFile) bool {
 		_, below := deployment.Below(here, stage.Tree.Real(path.Dir(f.Path)))
 		return below
 	}

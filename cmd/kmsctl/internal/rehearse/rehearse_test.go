@@ -70,7 +70,7 @@ func TestAChildThatEndsSaysWhyAndLeavesNothing(t *testing.T) {
 	wantError(t, err, "--kms-endpoint")
 
 	pod := pluginPod("--key=alias/k", "--region=eu-west-1", "--kek-file=/etc/kms/keks")
-	_, err = Start(t.Context(), Stage{Tree: nodefs.Tree(t.TempDir()), Files: []File{{Path: pluginManifest, Data: pod}}})
+	_, err = Start(t.Context(), Stage{Tree: nodefs.Tree(t.TempDir()), Files: []PendingFile{{Path: pluginManifest, Data: pod}}})
 	wantError(t, err, "pod kube-system/kms would not start", "--kek-file", "no such file")
 	must.Equal(t, "what is left", len(must.Get(os.ReadDir(temp))), 0)
 }
@@ -105,8 +105,8 @@ spec:
 `)
 }
 
-func serverFiles(socketMount string) []File {
-	return []File{{Path: serverManifest, Data: []byte(`apiVersion: v1
+func serverFiles(socketMount string) []PendingFile {
+	return []PendingFile{{Path: serverManifest, Data: []byte(`apiVersion: v1
 kind: Pod
 metadata: {name: kube-apiserver, namespace: kube-system}
 spec:
@@ -128,7 +128,7 @@ func TestAStageIsRehearsedFromItsFilesAndNotTheNodes(t *testing.T) {
 	tree := nodefs.Tree(t.TempDir())
 	must.WriteFile(t, tree.Name(pluginManifest), pluginPod("--key="+old))
 	_, recipients := storagetest.KeyPair(t)
-	files := []File{
+	files := []PendingFile{
 		{Path: pluginManifest, Data: pluginPod("--key="+key, "--recovery-recipients-file=/etc/kms/recipients")},
 		{Path: "/etc/kms/recipients", Data: []byte(must.ReadFile(t, recipients))},
 	}

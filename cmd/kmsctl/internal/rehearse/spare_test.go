@@ -19,7 +19,7 @@ import (
 )
 
 // spareOf returns the manifest or unit of the spare for a stage's one plugin.
-func spareOf(t *testing.T, besideRunning bool, files ...File) (string, error) {
+func spareOf(t *testing.T, besideRunning bool, files ...PendingFile) (string, error) {
 	t.Helper()
 	stage := Stage{Tree: nodefs.Tree(t.TempDir()), Files: files}
 	p := must.Get(stage.Load()).Plugins[0]
@@ -56,7 +56,7 @@ func TestASparePodNeverHasTheRealSocketOrPort(t *testing.T) {
 		`args: [--key=alias/k, --key=alias/l, "--listen=/run/kms/real.sock,@real.sock"]`:                                   `--listen=@.rehearsal-x-1`,
 		`command: [/bin/sh, -c, "rm $DIR/real.sock; exec /aws-encryption-provider --key=alias/k --listen=$DIR/real.sock"]`: `["/bin/sh","-c"`,
 	} {
-		manifest := File{Path: pluginManifest, Data: []byte(`apiVersion: v1
+		manifest := PendingFile{Path: pluginManifest, Data: []byte(`apiVersion: v1
 kind: Pod
 metadata: {name: kms, namespace: kube-system, labels: {app: real}}
 spec:
@@ -83,11 +83,11 @@ spec:
 }
 
 func TestASparePodMountsWhatTheStageWillPlace(t *testing.T) {
-	manifest := File{Path: pluginManifest, Data: pluginPod("--key=alias/k", "--kek-file=/etc/kms/keks")}
+	manifest := PendingFile{Path: pluginManifest, Data: pluginPod("--key=alias/k", "--kek-file=/etc/kms/keks")}
 	_, err := spareOf(t, false, manifest)
 	wantError(t, err, "it mounts /etc/kms, which this node lacks")
 
-	text, err := spareOf(t, false, manifest, File{Path: "/etc/kms/keks", Data: []byte("new")})
+	text, err := spareOf(t, false, manifest, PendingFile{Path: "/etc/kms/keks", Data: []byte("new")})
 	must.Do(t, err)
 	var pod corev1.Pod
 	must.Do(t, json.Unmarshal([]byte(text), &pod))
@@ -98,7 +98,7 @@ func TestASparePodMountsWhatTheStageWillPlace(t *testing.T) {
 
 func TestASpareUnitKeepsTheSandboxAndLeavesTheRunningOneAlone(t *testing.T) {
 	const unit = "/etc/systemd/system/kms.service"
-	files := []File{{Path: unit, Data: []byte(`[Unit]
+	files := []PendingFile{{Path: unit, Data: []byte(`[Unit]
 Conflicts=other.service
 [Service]
 EnvironmentFile=/etc/default/kms

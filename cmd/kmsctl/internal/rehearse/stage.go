@@ -23,7 +23,7 @@ import (
 type Stage struct {
 	Tree nodefs.Tree
 	// Files take the place of the node's own, for the plugin and for kube-apiserver.
-	Files []File
+	Files []PendingFile
 	// Sockets, by the node's paths, choose the plugins to start. None means all.
 	Sockets []string
 	// ServerPID is the running kube-apiserver. Its user and groups are surer than
@@ -33,8 +33,8 @@ type Stage struct {
 	Progress func(string)
 }
 
-// File is a file that is not on the node yet.
-type File struct {
+// PendingFile is a file that is not on the node yet.
+type PendingFile struct {
 	Path string
 	Data []byte
 	// Mode and GID are for a new file, and are 0600 and root's group by default.
@@ -160,7 +160,7 @@ func (o overlay) Names(dir string) []string {
 
 // fileAt returns the position of the stage's file that has a path here, or -1.
 func (s Stage) fileAt(here string) int {
-	return slices.IndexFunc(s.Files, func(f File) bool { return s.Tree.Real(f.Path) == here })
+	return slices.IndexFunc(s.Files, func(f PendingFile) bool { return s.Tree.Real(f.Path) == here })
 }
 
 // copyIfChanged returns where to read the file at a path here as the stage has it:

@@ -65,7 +65,7 @@ func (s *stager) editUnit(plugin *state.Plugin) (string, error) {
 // fromDropIn reports whether a variable has a value today that the unit alone does not give it.
 func (s *stager) fromDropIn(name string) bool {
 	value, set := s.base.Env[name]
-	alone := Load([]File{{Name: UnitFile, Content: s.baseText}}, deployment.Options{}, new(finding.Report))
+	alone := Load([]Output{{Name: UnitFile, Content: s.baseText}}, deployment.Options{}, new(finding.Report))
 	return set && !slices.ContainsFunc(alone.Nodes, func(node *deployment.Node) bool {
 		return slices.ContainsFunc(node.Plugins, func(plugin *deployment.Plugin) bool { return plugin.Env[name] == value })
 	})

@@ -16,8 +16,8 @@ import (
 //go:embed templates
 var templateFiles embed.FS
 
-// A File is one generated file.
-type File struct {
+// An Output is one generated file.
+type Output struct {
 	Name, Content string
 	Private       bool // it holds local keys or credentials, or may come to
 }
@@ -53,15 +53,15 @@ func newRenderer(p *Installation) *renderer {
 }
 
 // Render returns a new cluster's files, with the steps last.
-func Render(p *Installation) ([]File, error) {
+func Render(p *Installation) ([]Output, error) {
 	r := newRenderer(p)
-	var files []File
+	var files []Output
 	for _, name := range p.fileNames() {
 		content, err := r.content(name)
 		if err != nil {
 			return nil, err
 		}
-		files = append(files, File{name, content, name == ConfigFile || plan.HoldsSecret([]byte(content))})
+		files = append(files, Output{name, content, name == ConfigFile || plan.HoldsSecret([]byte(content))})
 	}
 	if p.Target.Name == ClusterAPI {
 		return files, r.checkClusterAPILimit()

@@ -39,7 +39,7 @@ func (s *stager) generateBase() (err error) {
 	if s.baseText, err = newRenderer(&s.Installation).content(s.programName()); err != nil {
 		return err
 	}
-	loaded := Load([]File{{Name: s.programName(), Content: s.baseText}}, deployment.Options{}, new(finding.Report))
+	loaded := Load([]Output{{Name: s.programName(), Content: s.baseText}}, deployment.Options{}, new(finding.Report))
 	if len(loaded.Nodes) == 0 {
 		return errors.New("--binary: kmsctl would not know that program for the plugin; give it a name with aws-encryption-provider in it")
 	}

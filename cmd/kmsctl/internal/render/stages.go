@@ -38,7 +38,7 @@ type Change struct {
 type Staged struct {
 	Plan *plan.Plan
 	// Files end with the plan and the steps. If nothing is to change, there are only those.
-	Files []File
+	Files []Output
 	// Grants are what IAM must allow before the first stage. There are none if today's plugin needs as much.
 	Grants []Grant
 	// CarriesSecret says that the plan holds a password that was typed, since no node has it yet.
@@ -66,7 +66,7 @@ type stageFiles struct {
 	installation    *Installation
 	program, config string // the plugin's pod or unit, and the EncryptionConfiguration
 	edit            plan.Edit
-	outputs         []File
+	outputs         []Output
 }
 
 // Stages writes each step of a route as files.
@@ -91,7 +91,7 @@ func Stages(c Change) (*Staged, error) {
 		}
 		for _, f := range stage.outputs {
 			stage.Outputs[f.Name] = plan.Digest([]byte(f.Content))
-			s.staged.Files = append(s.staged.Files, File{path.Join(stage.Dir, f.Name), f.Content, f.Private})
+			s.staged.Files = append(s.staged.Files, Output{path.Join(stage.Dir, f.Name), f.Content, f.Private})
 		}
 		before, p.Stages = stage, append(p.Stages, stage.Stage)
 		if last := &p.Stages[n]; p.ReplacesNodes {
@@ -187,7 +187,7 @@ func (s *stager) addOutputs(stage *stageFiles) error {
 	add := func(name, content string) {
 		// The operator's own documents may hold secrets of any kind.
 		own := s.Today.Installer != nil && len(stage.outputs) == 0 || name == s.server.name
-		stage.outputs = append(stage.outputs, File{name, content, own || name == ConfigFile || plan.HoldsSecret([]byte(content))})
+		stage.outputs = append(stage.outputs, Output{name, content, own || name == ConfigFile || plan.HoldsSecret([]byte(content))})
 	}
 	name, document, err := s.installerDocument(stage, r)
 	if err != nil {
@@ -205,7 +205,7 @@ func (s *stager) addOutputs(stage *stageFiles) error {
 		}
 		for _, other := range s.Today.Others() { // for check, which follows every provider to its plugin
 			name := "unchanged-" + path.Base(other.Source.Path)
-			if other.Pod != nil && other.Name() != s.base.Name() && !slices.ContainsFunc(stage.outputs, func(f File) bool { return f.Name == name }) {
+			if other.Pod != nil && other.Name() != s.base.Name() && !slices.ContainsFunc(stage.outputs, func(f Output) bool { return f.Name == name }) {
 				add(name, current.Text(other.Pod.Node))
 			}
 		}
@@ -236,7 +236,7 @@ func (s *stager) addOutputs(stage *stageFiles) error {
 }
 
 // Load reads generated files as check does.
-func Load(files []File, options deployment.Options, report *finding.Report) deployment.Result {
+func Load(files []Output, options deployment.Options, report *finding.Report) deployment.Result {
 	var inputs []deployment.Input
 	for _, f := range files {
 		inputs = append(inputs, deployment.Input{Name: "/stage/" + f.Name, Content: strings.NewReader(f.Content)})

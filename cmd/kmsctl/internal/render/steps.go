@@ -26,7 +26,7 @@ func (s *stager) addPlanAndSteps() error {
 		return err
 	}
 	if narrow != "" {
-		s.staged.Files = append(s.staged.Files, File{Name: plan.NarrowPolicyFile, Content: narrow})
+		s.staged.Files = append(s.staged.Files, Output{Name: plan.NarrowPolicyFile, Content: narrow})
 	}
 	text, err := s.staged.Plan.Marshal()
 	if err != nil {
@@ -46,7 +46,7 @@ func (s *stager) addPlanAndSteps() error {
 	}
 	var steps strings.Builder
 	err = newRenderer(&s.Installation).templates.ExecuteTemplate(&steps, "plan-steps.tmpl", data)
-	s.staged.Files = append(s.staged.Files, File{plan.PlanFile, text, s.staged.CarriesSecret}, File{Name: StepsFile, Content: steps.String()})
+	s.staged.Files = append(s.staged.Files, Output{plan.PlanFile, text, s.staged.CarriesSecret}, Output{Name: StepsFile, Content: steps.String()})
 	return err
 }
 

@@ -21,7 +21,7 @@ func checkFolder(dir string) error {
 }
 
 // Write writes files into dir. If one is in the way, it writes none.
-func Write(dir string, files []File, force bool) error {
+func Write(dir string, files []Output, force bool) error {
 	if err := checkFolder(dir); err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ type API interface {
 	Lease(ctx context.Context) (*locate.Witness, error)
 	CheckAccess(ctx context.Context, stage plan.Stage) error
 	ControlPlane(ctx context.Context) ([]string, error)
-	Plugins(ctx context.Context) ([]cluster.Plugin, error)
+	Plugins(ctx context.Context) ([]cluster.PluginPod, error)
 	// Servers returns those that answer, and an error if some do not.
 	Servers(ctx context.Context) ([]Server, error)
 	// Writers is Servers, with what each writes a stage's affected resources with.
@@ -162,9 +162,9 @@ func (c *Cluster) ReadThrough(ctx context.Context, server Server, stage plan.Sta
 // wanted returns what the servers must write a rule's resources with.
 func wanted(stage plan.Stage, rule plan.Rule, keyID string) cluster.Want {
 	writer := rule.Providers[0]
-	want := cluster.Want{Provider: cluster.Provider(writer.Kind)}
+	want := cluster.Want{Provider: cluster.ProviderName(writer.Kind)}
 	if stored.Provider(writer.Kind).IsKMS() {
-		want.Provider += cluster.Provider(":" + writer.Name)
+		want.Provider += cluster.ProviderName(":" + writer.Name)
 	}
 	if writer.KeyID == "" {
 		return want

@@ -135,7 +135,7 @@ func TestANodeThatFailsIsPutBack(t *testing.T) {
 				var made int
 				w.with(func() {
 					before, made = w.fingerprint(), len(w.changes)
-					if !maps.EqualFunc(b.files, w.nodes[2].files, func(x, y *node.File) bool { return slices.Equal(x.Data, y.Data) }) {
+					if !maps.EqualFunc(b.files, w.nodes[2].files, func(x, y *node.InstalledFile) bool { return slices.Equal(x.Data, y.Data) }) {
 						t.Fatal("b lacks the files that c still has")
 					}
 				})
@@ -193,7 +193,7 @@ func TestNothingChangesUnlessAllIsWell(t *testing.T) {
 		"a file that no server has read": {func(w *world, _ *rollout.Rollout) { w.nodes[1].files[configFile].Modified = time.Now() },
 			"b: the EncryptionConfiguration was saved after"},
 		"another plan's step": {func(w *world, _ *rollout.Rollout) {
-			w.nodes[0].files["/var/lib/kmsctl/rollout-step.json"] = &node.File{Data: []byte(`{"Plan": "other"}`)}
+			w.nodes[0].files["/var/lib/kmsctl/rollout-step.json"] = &node.InstalledFile{Data: []byte(`{"Plan": "other"}`)}
 		}, "another plan"},
 		"no backup": {func(_ *world, r *rollout.Rollout) {
 			r.Transport, r.Nodes, r.Offer = nil, nil, func(string) bool { return false }
@@ -270,7 +270,7 @@ func TestANodeThatIsStagesBehindStopsIt(t *testing.T) {
 		w.wantDone(w.run())
 		w.with(func() {
 			c := w.nodes[2]
-			c.files, c.server, c.plugin = map[string]*node.File{serverPod: {Data: []byte(server())}}, program{stage: -1, manifest: server()}, program{stage: -1}
+			c.files, c.server, c.plugin = map[string]*node.InstalledFile{serverPod: {Data: []byte(server())}}, program{stage: -1, manifest: server()}, program{stage: -1}
 			w.changes = nil
 		})
 		_, err := w.run()
@@ -392,7 +392,7 @@ func TestByHandANewBinaryNeedsTheUsersWord(t *testing.T) {
 // silent is a cluster without mirror pods, whose servers do not show what they write with.
 type silent struct{ *world }
 
-func (silent) Plugins(context.Context) ([]cluster.Plugin, error) { return nil, nil }
+func (silent) Plugins(context.Context) ([]cluster.PluginPod, error) { return nil, nil }
 
 func (s silent) Writers(ctx context.Context, _ plan.Stage, _ bool) ([]rollout.Server, error) {
 	servers, err := s.Servers(ctx)

@@ -31,7 +31,7 @@ func (p *program) runs() bool { return p.stage >= 0 }
 type simNode struct {
 	*world
 	name           string
-	files          map[string]*node.File
+	files          map[string]*node.InstalledFile
 	plugin, server program
 	// built is the stage that an installer has given it, or -1 if its files say.
 	// builtConfig is that of the EncryptionConfiguration which came with it.
@@ -115,16 +115,16 @@ func (n *simNode) startServer(stage int) {
 	}
 }
 
-func (n *simNode) configOnDisk() node.File {
+func (n *simNode) configOnDisk() node.InstalledFile {
 	if n.built >= 0 {
-		return node.File{Data: n.configs[n.builtConfig], Modified: n.builtAt}
+		return node.InstalledFile{Data: n.configs[n.builtConfig], Modified: n.builtAt}
 	}
 	for _, f := range n.plan.Stages[len(n.plan.Stages)-1].APIServer.Files {
 		if f.Edit == nil && n.files[f.Path] != nil {
 			return *n.files[f.Path]
 		}
 	}
-	return node.File{}
+	return node.InstalledFile{}
 }
 
 func hashOf(text []byte) string { return fmt.Sprintf("%x", sha256.Sum256(text)) }
@@ -171,7 +171,7 @@ func (n *simNode) hold() func() {
 	return n.mu.Unlock
 }
 
-func (n *simNode) Read(path string) (*node.File, error) {
+func (n *simNode) Read(path string) (*node.InstalledFile, error) {
 	defer n.hold()()
 	if f := n.files[path]; f != nil {
 		return new(*f), nil
@@ -181,7 +181,7 @@ func (n *simNode) Read(path string) (*node.File, error) {
 
 func (n *simNode) Write(like plan.File, data []byte) error {
 	defer n.hold()()
-	return n.change(n.name+" writes "+like.Path, func() { n.files[like.Path] = &node.File{Data: data, Modified: time.Now()} })
+	return n.change(n.name+" writes "+like.Path, func() { n.files[like.Path] = &node.InstalledFile{Data: data, Modified: time.Now()} })
 }
 
 func (n *simNode) SetModified(path string, t time.Time) error {
@@ -234,7 +234,7 @@ func (n *simNode) Config(node.Process) (*node.Config, error) {
 		return nil, nil
 	}
 	file := n.configOnDisk()
-	return &node.Config{File: file, Hash: hashOf(file.Data)}, nil
+	return &node.Config{InstalledFile: file, Hash: hashOf(file.Data)}, nil
 }
 
 func (n *simNode) Reach(node.Process) error {

@@ -75,9 +75,9 @@ func newWorld(t *testing.T, c change, p *plan.Plan, configs [][]byte, seed uint6
 		w.settings = append(w.settings, settings)
 	}
 	for _, name := range []string{"a", "b", "c"} {
-		n := &simNode{world: w, name: name, files: map[string]*node.File{}, built: -1, jobs: map[string]node.Answer{}}
+		n := &simNode{world: w, name: name, files: map[string]*node.InstalledFile{}, built: -1, jobs: map[string]node.Answer{}}
 		for path, content := range c.files {
-			n.files[path] = &node.File{Data: []byte(content), Modified: time.Now().Add(-time.Hour)}
+			n.files[path] = &node.InstalledFile{Data: []byte(content), Modified: time.Now().Add(-time.Hour)}
 		}
 		if p.ReplacesNodes {
 			n.built = 0
@@ -333,13 +333,13 @@ func (w *world) EditKubeadm(context.Context, func(string) (string, error)) (bool
 	return true, nil
 }
 
-func (w *world) Plugins(context.Context) (pods []cluster.Plugin, err error) {
+func (w *world) Plugins(context.Context) (pods []cluster.PluginPod, err error) {
 	defer w.mu.Unlock()
 	err = w.enter()
 	for _, n := range w.nodes {
 		if n.plugin.runs() {
 			p := w.plan.Stages[n.plugin.stage].Plugin
-			pods = append(pods, cluster.Plugin{Pod: n.name, Flags: p.Args, Annotations: map[string]string{plan.RevisionAnnotation: p.Revision}})
+			pods = append(pods, cluster.PluginPod{Pod: n.name, Flags: p.Args, Annotations: map[string]string{plan.RevisionAnnotation: p.Revision}})
 		}
 	}
 	return pods, err
@@ -366,9 +366,9 @@ func (w *world) Servers(context.Context) (servers []rollout.Server, err error) {
 				s.KeyIDHashes[p.Name] = cluster.Hash(w.plan.Stages[max(n.plugin.stage, 0)].Plugin.KeyID)
 			}
 		}
-		writer := cluster.Writer{Resource: "secrets", Provider: cluster.Provider(providers[0].Kind), KeyIDHash: s.KeyIDHashes[providers[0].Name], Evidence: cluster.ByProbe}
+		writer := cluster.Writer{Resource: "secrets", Provider: cluster.ProviderName(providers[0].Kind), KeyIDHash: s.KeyIDHashes[providers[0].Name], Evidence: cluster.ByProbe}
 		if isKMS(providers[0]) {
-			writer.Provider += cluster.Provider(":" + providers[0].Name)
+			writer.Provider += cluster.ProviderName(":" + providers[0].Name)
 		}
 		s.Writers = []cluster.Writer{writer}
 		servers = append(servers, s)

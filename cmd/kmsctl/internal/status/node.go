@@ -31,7 +31,7 @@ type EtcdQuery struct {
 	// Witness is a write that the cluster's etcd must hold, or nil if none is known.
 	Witness *locate.Witness
 
-	snapshot etcd.File
+	snapshot etcd.SnapshotFile
 }
 
 // An Answer is a node's reply to a Query. It holds no key and no object's content.

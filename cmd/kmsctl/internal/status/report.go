@@ -10,11 +10,11 @@ import (
 type Report struct {
 	Servers []Server `json:"servers"`
 	// OtherPlugins could not be matched with a server.
-	OtherPlugins []cluster.Plugin `json:"otherPlugins"`
-	Agree        *bool            `json:"agree"` // nil if that is unknown
-	Rollout      *Rollout         `json:"rollout,omitempty"`
-	Rewrite      *Rewrite         `json:"rewrite,omitempty"`
-	Stored       *Stored          `json:"stored"`
+	OtherPlugins []cluster.PluginPod `json:"otherPlugins"`
+	Agree        *bool               `json:"agree"` // nil if that is unknown
+	Rollout      *Rollout            `json:"rollout,omitempty"`
+	Rewrite      *Rewrite            `json:"rewrite,omitempty"`
+	Stored       *Stored             `json:"stored"`
 	// Backups were left by rollouts, on the nodes that were read.
 	Backups     []Backup `json:"backups,omitempty"`
 	Audit       *Audit   `json:"audit"`
@@ -42,8 +42,8 @@ type Report struct {
 type Server struct {
 	*cluster.Server
 	// KeyIDs has, by provider, those of KeyIDHashes that could be recognised.
-	KeyIDs  map[string]string `json:"keyIDs"`
-	Plugins []cluster.Plugin  `json:"plugins"`
+	KeyIDs  map[string]string   `json:"keyIDs"`
+	Plugins []cluster.PluginPod `json:"plugins"`
 	// Writes is Writers in words.
 	Writes []string `json:"-"`
 }

@@ -46,7 +46,7 @@ type gatherer struct {
 	relays sync.WaitGroup
 
 	report  Report
-	plugins []cluster.Plugin
+	plugins []cluster.PluginPod
 }
 
 // Gather makes the report. An error means that it could not start.
@@ -55,7 +55,7 @@ func Gather(ctx context.Context, o Options) (*Report, error) {
 	if err := g.connect(ctx); err != nil {
 		return nil, err
 	}
-	g.report = Report{Servers: []Server{}, OtherPlugins: []cluster.Plugin{}, Problems: []string{}, Resources: g.claimed, Kubectl: g.cluster.Kubectl()}
+	g.report = Report{Servers: []Server{}, OtherPlugins: []cluster.PluginPod{}, Problems: []string{}, Resources: g.claimed, Kubectl: g.cluster.Kubectl()}
 	if o.NodeImage != "" {
 		g.pods = pod.New(g.cluster, o.NodeImage, o.Cluster.Note)
 		defer g.pods.Close()
@@ -185,7 +185,7 @@ func (g *gatherer) addStored(a Answer) {
 func (g *gatherer) addServers(survey *cluster.Survey) {
 	r := &g.report
 	for _, s := range survey.Servers {
-		entry := Server{Server: s, KeyIDs: map[string]string{}, Plugins: []cluster.Plugin{}, Writes: survey.DescribeWriters(s)}
+		entry := Server{Server: s, KeyIDs: map[string]string{}, Plugins: []cluster.PluginPod{}, Writes: survey.DescribeWriters(s)}
 		for provider, hash := range s.KeyIDHashes {
 			if id := survey.KeyID(hash); id != "" {
 				entry.KeyIDs[provider] = id

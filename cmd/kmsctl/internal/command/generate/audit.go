@@ -99,7 +99,7 @@ func (o *auditOptions) run(cmd *cobra.Command) error {
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s---\n# File: %s\n%s\n", manifests, auditAlertFile, render.PrefixLines("# ", audit.Alert))
 		return err
 	}
-	if err := render.Write(o.out, []render.File{{Name: auditFile, Content: manifests}, {Name: auditAlertFile, Content: audit.Alert}}, o.force); err != nil {
+	if err := render.Write(o.out, []render.Output{{Name: auditFile, Content: manifests}, {Name: auditAlertFile, Content: audit.Alert}}, o.force); err != nil {
 		return err
 	}
 	_, err = fmt.Fprintf(cmd.OutOrStdout(), `wrote %s, for kubectl apply -f

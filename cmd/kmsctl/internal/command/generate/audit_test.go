@@ -136,7 +136,7 @@ func TestAuditRefusesBadFlags(t *testing.T) {
 
 func TestOnlyAConfigurationInTheWayWarnsOfProviders(t *testing.T) {
 	for name, warns := range map[string]bool{auditFile: false, render.ConfigFile: true} {
-		dir, files := t.TempDir(), []render.File{{Name: name}}
+		dir, files := t.TempDir(), []render.Output{{Name: name}}
 		must.Do(t, render.Write(dir, files, false))
 		if err := render.Write(dir, files, false); err == nil || strings.Contains(err.Error(), "providers") != warns {
 			t.Errorf("writing %s again: %v", name, err)

@@ -141,7 +141,7 @@ func (o *options) run(cmd *cobra.Command, t render.Target, paths []string) error
 }
 
 // emit prints the files, or writes them into --out.
-func (o *options) emit(cmd *cobra.Command, files []render.File, warnings []config.Problem) error {
+func (o *options) emit(cmd *cobra.Command, files []render.Output, warnings []config.Problem) error {
 	for _, w := range warnings {
 		terminal.Warn(cmd.ErrOrStderr(), w.String())
 	}

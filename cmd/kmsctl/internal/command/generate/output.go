@@ -11,7 +11,7 @@ import (
 )
 
 // printFiles prints one stream, which is valid YAML unless it holds HCL or a unit.
-func printFiles(w io.Writer, files []render.File) error {
+func printFiles(w io.Writer, files []render.Output) error {
 	var text strings.Builder
 	for _, f := range files {
 		if f.Name == render.StepsFile {
@@ -23,7 +23,7 @@ func printFiles(w io.Writer, files []render.File) error {
 	return err
 }
 
-func printWritten(w io.Writer, dir string, files []render.File) error {
+func printWritten(w io.Writer, dir string, files []render.Output) error {
 	var text strings.Builder
 	for _, f := range files {
 		fmt.Fprintln(&text, "wrote", terminal.Printable(filepath.Join(dir, f.Name)))

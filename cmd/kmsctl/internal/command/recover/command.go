@@ -19,7 +19,7 @@ import (
 )
 
 type options struct {
-	snapshot etcd.File
+	snapshot etcd.SnapshotFile
 	prefix   string
 	keys     opener.KeyOptions
 	out      string

@@ -25,7 +25,7 @@ import (
 )
 
 type options struct {
-	snapshot etcd.File
+	snapshot etcd.SnapshotFile
 	prefix   string
 	keys     opener.KeyOptions
 	to       config.Config

@@ -19,7 +19,7 @@ import (
 
 type options struct {
 	where      locate.Flags
-	backup     etcd.File
+	backup     etcd.SnapshotFile
 	deletions  []string
 	quarantine string
 	format     terminal.Format

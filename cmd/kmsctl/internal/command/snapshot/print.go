@@ -12,7 +12,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
-func describe(file backup.File) string {
+func describe(file backup.Part) string {
 	switch file.Holds {
 	case backup.MainEtcd:
 		return "the main etcd; its checksum matches"

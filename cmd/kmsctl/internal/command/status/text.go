@@ -122,7 +122,7 @@ func (r report) writeServer(s *screen, server status.Server) {
 	}
 }
 
-func (s *screen) plugin(p cluster.Plugin) {
+func (s *screen) plugin(p cluster.PluginPod) {
 	s.field("  plugin", p.Image+" in "+p.Pod)
 	flags := strings.Join(p.Flags, " ")
 	if flags == s.lastFlags {

@@ -30,7 +30,7 @@ func (r *Result) NothingToChange() bool { return len(r.Plan.Stages) == 1 }
 
 // ReadFile returns one of Files, such as stage-1/encryption-config.yaml.
 func (r *Result) ReadFile(name string) ([]byte, error) {
-	if i := slices.IndexFunc(r.Files, func(f render.File) bool { return f.Name == name }); i >= 0 {
+	if i := slices.IndexFunc(r.Files, func(f render.Output) bool { return f.Name == name }); i >= 0 {
 		return []byte(r.Files[i].Content), nil
 	}
 	return nil, &fs.PathError{Op: "read", Path: name, Err: fs.ErrNotExist}

@@ -22,10 +22,10 @@ func (c *changer) judge(result *Result) error {
 	}
 	// A local key that stays on the node is no mistake.
 	withKeys := strings.NewReplacer("secret: "+plan.Placeholder, "secret: "+base64.StdEncoding.EncodeToString(make([]byte, 32)))
-	var files []render.File
+	var files []render.Output
 	for _, f := range result.Files {
 		if path.Dir(f.Name) == result.Plan.Stages[len(result.Plan.Stages)-1].Dir {
-			files = append(files, render.File{Name: f.Name, Content: withKeys.Replace(f.Content)})
+			files = append(files, render.Output{Name: f.Name, Content: withKeys.Replace(f.Content)})
 		}
 	}
 	var report finding.Report

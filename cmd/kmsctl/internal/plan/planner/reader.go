@@ -50,7 +50,7 @@ func (r *reader) warn(flag, cause, fix string) {
 }
 
 // Install returns the files of a new cluster, with the steps last.
-func Install(o Options) (files []render.File, warnings config.Problems, err error) {
+func Install(o Options) (files []render.Output, warnings config.Problems, err error) {
 	r := newReader(o)
 	r.readVersions()
 	r.readResources()

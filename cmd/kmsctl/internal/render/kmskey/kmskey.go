@@ -160,7 +160,7 @@ func (k *Key) Shared() bool {
 var templateFiles embed.FS
 
 // Files returns the files to write, with the steps last.
-func (k *Key) Files() ([]render.File, error) {
+func (k *Key) Files() ([]render.Output, error) {
 	policy, err := terminal.ASCIIJSON(k.policy())
 	if err != nil {
 		return nil, err
@@ -173,13 +173,13 @@ func (k *Key) Files() ([]render.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	files := []render.File{{Name: "key-policy.json", Content: policy}}
+	files := []render.Output{{Name: "key-policy.json", Content: policy}}
 	for _, name := range []string{"key.tf", "create-key.sh", render.StepsFile} {
 		var text strings.Builder
 		if err := templates.ExecuteTemplate(&text, name+".tmpl", k); err != nil {
 			return nil, err
 		}
-		files = append(files, render.File{Name: name, Content: text.String()})
+		files = append(files, render.Output{Name: name, Content: text.String()})
 	}
 	return files, nil
 }

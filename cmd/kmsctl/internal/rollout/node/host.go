@@ -83,7 +83,7 @@ func asRoot(err error) error {
 }
 
 // Read implements Machine.
-func (h Host) Read(path string) (*File, error) {
+func (h Host) Read(path string) (*InstalledFile, error) {
 	info, err := os.Stat(h.Tree.Real(path))
 	var data []byte
 	if err == nil {
@@ -96,7 +96,7 @@ func (h Host) Read(path string) (*File, error) {
 		return nil, asRoot(err)
 	}
 	owner := info.Sys().(*syscall.Stat_t)
-	return &File{Data: data, Modified: info.ModTime(), Mode: info.Mode().Perm(), UID: int(owner.Uid), GID: int(owner.Gid)}, nil
+	return &InstalledFile{Data: data, Modified: info.ModTime(), Mode: info.Mode().Perm(), UID: int(owner.Uid), GID: int(owner.Gid)}, nil
 }
 
 // Write implements Machine.

@@ -14,7 +14,7 @@ import (
 // Machine is a node's files and programs.
 type Machine interface {
 	// Read returns nil if there is no such file.
-	Read(path string) (*File, error)
+	Read(path string) (*InstalledFile, error)
 	// Write replaces a file whole or not at all. The mode and group are for a new one.
 	Write(like plan.File, data []byte) error
 	SetModified(path string, t time.Time) error
@@ -38,15 +38,15 @@ type Machine interface {
 	Plugin(ctx context.Context, socket string, mustWork bool) (p Process, keyID string, err error)
 }
 
-// File is a file that exists.
-type File struct {
+// InstalledFile is a file that exists.
+type InstalledFile struct {
 	Data     []byte
 	Modified time.Time
 	Mode     fs.FileMode
 	UID, GID int
 }
 
-func (f *File) data() []byte {
+func (f *InstalledFile) data() []byte {
 	if f == nil {
 		return nil
 	}
@@ -55,7 +55,7 @@ func (f *File) data() []byte {
 
 // Config is an EncryptionConfiguration, with the hash that a server which has read it reports.
 type Config struct {
-	File
+	InstalledFile
 	Hash string
 }
 

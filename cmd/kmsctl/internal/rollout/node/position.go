@@ -20,7 +20,7 @@ const (
 type journal struct {
 	Step
 	Plan string
-	Kept map[string]*File // by path; nil for a file that did not exist
+	Kept map[string]*InstalledFile // by path; nil for a file that did not exist
 	// Restarted says when systemd was last asked to restart each unit.
 	Restarted map[string]time.Time
 	// Restored says when each file was put back, once it has its old time again.
@@ -39,7 +39,7 @@ type node struct {
 	request  Request
 	plan     *plan.Plan
 
-	files   map[string]*File
+	files   map[string]*InstalledFile
 	matched map[plan.File]bool
 	journal *journal
 	stage   int // the last that it has finished
@@ -48,7 +48,7 @@ type node struct {
 
 // load reads the files, and then the journal, which a step writes before any of them.
 func (n *node) load() error {
-	n.files, n.matched, n.journal = map[string]*File{}, map[plan.File]bool{}, nil
+	n.files, n.matched, n.journal = map[string]*InstalledFile{}, map[plan.File]bool{}, nil
 	for _, stage := range n.plan.Stages {
 		for _, f := range stage.Files() {
 			if _, known := n.files[f.Path]; !known {

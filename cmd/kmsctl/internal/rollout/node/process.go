@@ -86,7 +86,7 @@ func configOf(server Process) (*Config, error) {
 	if err != nil || file == nil {
 		return nil, cmp.Or(err, fmt.Errorf("kube-apiserver does not see its EncryptionConfiguration, %s", flag.Text))
 	}
-	return &Config{File: *file, Hash: fmt.Sprintf("%x", sha256.Sum256(file.Data))}, nil
+	return &Config{InstalledFile: *file, Hash: fmt.Sprintf("%x", sha256.Sum256(file.Data))}, nil
 }
 
 func commandLine(server Process) *deployment.APIServer {

@@ -174,8 +174,8 @@ func (v *view) startsLike(other *view) bool {
 	if other == nil {
 		return false
 	}
-	files := func(v *view) (plugin []rehearse.File) {
-		return append(slices.DeleteFunc(slices.Clone(v.files), func(f rehearse.File) bool {
+	files := func(v *view) (plugin []rehearse.PendingFile) {
+		return append(slices.DeleteFunc(slices.Clone(v.files), func(f rehearse.PendingFile) bool {
 			return !slices.ContainsFunc(v.stage.Plugin.Files, func(own plan.File) bool { return own.Path == f.Path })
 		}), v.pod...)
 	}

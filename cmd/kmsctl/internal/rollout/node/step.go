@@ -20,7 +20,7 @@ const reloadTime = 75 * time.Second
 func (n *node) enter(ctx context.Context) error {
 	stage := n.request.Stage
 	if n.journal == nil && n.stage == stage-1 {
-		n.journal = &journal{Step: Step{Stage: stage, Began: time.Now()}, Plan: PlanID(n.plan), Kept: map[string]*File{}, Restarted: map[string]time.Time{}}
+		n.journal = &journal{Step: Step{Stage: stage, Began: time.Now()}, Plan: PlanID(n.plan), Kept: map[string]*InstalledFile{}, Restarted: map[string]time.Time{}}
 		for _, f := range n.request.stage().Files() {
 			n.journal.Kept[f.Path] = n.files[f.Path]
 		}

@@ -21,9 +21,9 @@ type view struct {
 	stage plan.Stage
 	// files are the stage's, as they would be here. There are none if this is no
 	// node or an installer owns it, and node is then what is installed.
-	files []rehearse.File
+	files []rehearse.PendingFile
 	// pod is the plugin's manifest and files as an installer would bring them, if they are known.
-	pod   []rehearse.File
+	pod   []rehearse.PendingFile
 	node  *deployment.Node
 	rules encconfig.Rules
 }
@@ -75,7 +75,7 @@ func (v *view) render() (err error) {
 		if err != nil {
 			return err
 		}
-		v.files = append(v.files, rehearse.File{Path: f.Path, Data: data, Mode: access.Mode, GID: max(access.GID, 0)})
+		v.files = append(v.files, rehearse.PendingFile{Path: f.Path, Data: data, Mode: access.Mode, GID: max(access.GID, 0)})
 	}
 	v.node, err = rehearse.Stage{Tree: v.Tree, Files: v.files}.Load()
 	return err
@@ -84,7 +84,7 @@ func (v *view) render() (err error) {
 // takePod puts an installer's manifest in the place of the node's, which it will replace.
 func (v *view) takePod(files []plan.File) {
 	for _, f := range files {
-		v.pod = append(v.pod, rehearse.File{Path: f.Path, Data: []byte(f.Content), Mode: 0o644})
+		v.pod = append(v.pod, rehearse.PendingFile{Path: f.Path, Data: []byte(f.Content), Mode: 0o644})
 	}
 	if len(v.pod) == 0 {
 		return
@@ -99,10 +99,10 @@ func (v *view) takePod(files []plan.File) {
 // config returns the EncryptionConfiguration that kube-apiserver would read, or
 // nil. given is the request's, which this machine's own supplies with local keys.
 func (v *view) config(given string) (*Config, error) {
-	var own *File
+	var own *InstalledFile
 	if file, found := configPath(v.node); found {
-		if i := slices.IndexFunc(v.files, func(f rehearse.File) bool { return v.Tree.Real(f.Path) == v.Tree.Real(file) }); i >= 0 {
-			return &Config{File: File{Data: v.files[i].Data}}, nil
+		if i := slices.IndexFunc(v.files, func(f rehearse.PendingFile) bool { return v.Tree.Real(f.Path) == v.Tree.Real(file) }); i >= 0 {
+			return &Config{InstalledFile: InstalledFile{Data: v.files[i].Data}}, nil
 		}
 		var err error
 		if own, err = v.Read(file); err != nil && !v.Elsewhere {
@@ -112,11 +112,11 @@ func (v *view) config(given string) (*Config, error) {
 	switch {
 	case given != "" && len(v.files) == 0:
 		data, err := plan.File{Path: "the node's EncryptionConfiguration", Content: given, Digest: v.stage.Config}.Render(own.data())
-		return &Config{File: File{Data: data}}, err
+		return &Config{InstalledFile: InstalledFile{Data: data}}, err
 	case own == nil:
 		return nil, nil
 	}
-	return &Config{File: *own}, nil
+	return &Config{InstalledFile: *own}, nil
 }
 
 // socketOf returns the node's path of the socket that kube-apiserver dials for a provider.

@@ -21,7 +21,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 )
 
-// What a File holds, if not the resource of an override.
+// What a Part holds, if not the resource of an override.
 const (
 	MainEtcd      = "etcd"
 	Configuration = "configuration"
@@ -29,8 +29,8 @@ const (
 
 const configurationSuffix = ".config.tar"
 
-// File is one file of a backup.
-type File struct {
+// Part is one file of a backup.
+type Part struct {
 	Path  string `json:"path"`
 	Holds string `json:"holds"`
 	Bytes int64  `json:"bytes"`
@@ -39,7 +39,7 @@ type File struct {
 // Report is the result of a Job. docs/format.md promises its JSON.
 type Report struct {
 	OK    bool   `json:"ok"`
-	Files []File `json:"files"`
+	Files []Part `json:"files"`
 	// WithSecrets are the files in the configuration that hold a local key or a
 	// credential, and Redacted those from which such were left out.
 	WithSecrets []string `json:"withSecrets,omitempty"`
@@ -115,11 +115,11 @@ func errExists(path string) error {
 
 // SaveEtcd saves the main etcd at path, and each other at path.RESOURCE, as in
 // backup.db.events. With an error it returns those that it has saved before.
-func SaveEtcd(ctx context.Context, store *locate.Store, path string) (files []File, err error) {
+func SaveEtcd(ctx context.Context, store *locate.Store, path string) (files []Part, err error) {
 	for i, server := range store.Servers {
-		file := File{Path: path, Holds: MainEtcd}
+		file := Part{Path: path, Holds: MainEtcd}
 		if i > 0 {
-			file = File{Path: path + "." + store.Overridden[i-1], Holds: store.Overridden[i-1]}
+			file = Part{Path: path + "." + store.Overridden[i-1], Holds: store.Overridden[i-1]}
 		}
 		if err := file.write(func(f *os.File) error { return server.Save(ctx, f) }); err != nil {
 			return files, err
@@ -130,7 +130,7 @@ func SaveEtcd(ctx context.Context, store *locate.Store, path string) (files []Fi
 }
 
 // write gives the file its name only once it is whole, and would outlast a power cut.
-func (file *File) write(fill func(*os.File) error) error {
+func (file *Part) write(fill func(*os.File) error) error {
 	err := newfile.WriteDurably(file.Path, 0o600, func(f *os.File) error {
 		if err := fill(f); err != nil {
 			return err
@@ -154,7 +154,7 @@ func (file *File) write(fill func(*os.File) error) error {
 
 // saveConfiguration writes a tar whose paths are from the node's root.
 func (j Job) saveConfiguration(path string, names []string, r *Report) error {
-	file := File{Path: path, Holds: Configuration}
+	file := Part{Path: path, Holds: Configuration}
 	var content bytes.Buffer
 	archive := tar.NewWriter(&content)
 	for _, name := range names {
@@ -203,15 +203,15 @@ func (j Job) addFile(archive *tar.Writer, name string, r *Report) error {
 }
 
 // open reads every saved object as this node's kube-apiserver would.
-func (j Job) open(ctx context.Context, prefix string, snapshots []File, r *Report) error {
+func (j Job) open(ctx context.Context, prefix string, snapshots []Part, r *Report) error {
 	keys, err := j.Where.Opener(opener.Socket)
 	if err != nil {
 		return err
 	}
 	defer keys.Close()
-	var files []etcd.File
+	var files []etcd.SnapshotFile
 	for _, file := range snapshots {
-		files = append(files, etcd.File{Path: file.Path})
+		files = append(files, etcd.SnapshotFile{Path: file.Path})
 	}
 	saved, err := locate.OpenFiles(ctx, prefix, files...)
 	if err != nil {

@@ -101,7 +101,7 @@ func Receive(ctx context.Context, stream io.Reader, path string) (*Report, error
 	return r, nil
 }
 
-func receiveFile(ctx context.Context, archive *tar.Reader, path string, file *File) error {
+func receiveFile(ctx context.Context, archive *tar.Reader, path string, file *Part) error {
 	if strings.Contains(file.Path, "/") {
 		return fmt.Errorf("the node names a file %q, which would not lie beside %s", file.Path, path)
 	}

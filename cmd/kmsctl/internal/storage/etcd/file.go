@@ -30,21 +30,21 @@ var (
 	zipMagic  = []byte("PK\x03\x04")
 )
 
-// File is a snapshot or a member's database, which may be gzipped or zipped.
-type File struct {
+// SnapshotFile is a snapshot or a member's database, which may be gzipped or zipped.
+type SnapshotFile struct {
 	Path string
 	// MaxUnpacked limits a file that is compressed or piped. Zero is the default.
 	MaxUnpacked Size
 }
 
 // AddFlags binds f to --snapshot and --max-unpacked-size.
-func (f *File) AddFlags(flags *pflag.FlagSet) {
+func (f *SnapshotFile) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&f.Path, "snapshot", "", "etcd snapshot or copy of a member's db, as a `file`, which may be gzipped or zipped")
 	f.AddLimitFlag(flags)
 }
 
 // AddLimitFlag binds f to --max-unpacked-size alone.
-func (f *File) AddLimitFlag(flags *pflag.FlagSet) {
+func (f *SnapshotFile) AddLimitFlag(flags *pflag.FlagSet) {
 	f.MaxUnpacked = defaultMaxUnpacked
 	flags.Var(&f.MaxUnpacked, "max-unpacked-size", "most room in TMPDIR for a compressed or piped snapshot")
 }
@@ -59,7 +59,7 @@ const (
 
 // open returns the database as a file that can be mapped. One that is compressed
 // or piped goes through a temporary file.
-func (f File) open(ctx context.Context, damage damagePolicy) (db *os.File, err error) {
+func (f SnapshotFile) open(ctx context.Context, damage damagePolicy) (db *os.File, err error) {
 	file, err := os.Open(f.Path)
 	if err != nil {
 		return nil, errors.Unwrap(err) // the caller names the path

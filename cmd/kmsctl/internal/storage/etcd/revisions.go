@@ -31,7 +31,7 @@ type Revisions struct {
 }
 
 // OpenRevisions opens a snapshot or a member's database.
-func OpenRevisions(ctx context.Context, file File) (*Revisions, error) {
+func OpenRevisions(ctx context.Context, file SnapshotFile) (*Revisions, error) {
 	rs := &Revisions{snapshot: &Snapshot{source: file}}
 	err := guard(func() (err error) {
 		if err := rs.snapshot.open(ctx); err != nil {

@@ -164,7 +164,7 @@ func (w *rowWriter) rollback() {
 // it equals rs but for its values and for what was omitted. check judges each
 // value against the one that rs has, and is called concurrently.
 func (rs *Revisions) CheckRewrite(ctx context.Context, path string, omitted Omitted, workers int, check func(before, after Record) error) error {
-	written, err := OpenRevisions(ctx, File{Path: path})
+	written, err := OpenRevisions(ctx, SnapshotFile{Path: path})
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 func openRevisions(t *testing.T, path string) *Revisions {
-	rs := must.Get(OpenRevisions(t.Context(), File{Path: path}))
+	rs := must.Get(OpenRevisions(t.Context(), SnapshotFile{Path: path}))
 	t.Cleanup(func() { rs.Close() })
 	return rs
 }

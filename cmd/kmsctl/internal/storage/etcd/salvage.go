@@ -40,7 +40,7 @@ var allRevisions = span{0, math.MaxInt64}
 // OpenSalvage reads the pages that the file's tree still leads to. Only for
 // the revisions of a broken branch does it search the others, since free pages
 // hold rows that etcd dropped long ago.
-func OpenSalvage(ctx context.Context, file File) (*Salvage, error) {
+func OpenSalvage(ctx context.Context, file SnapshotFile) (*Salvage, error) {
 	f, err := file.open(ctx, keepDamaged)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file.Path, err)

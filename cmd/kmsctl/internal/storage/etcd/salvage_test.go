@@ -14,7 +14,7 @@ import (
 )
 
 func salvage(t *testing.T, data []byte) (map[string]string, error) {
-	s, err := OpenSalvage(t.Context(), File{Path: must.TempFile(t, data)})
+	s, err := OpenSalvage(t.Context(), SnapshotFile{Path: must.TempFile(t, data)})
 	if err != nil {
 		return nil, err
 	}

@@ -31,7 +31,7 @@ type Snapshot struct {
 	// false of a member's database.
 	Checksummed bool
 
-	source     File
+	source     SnapshotFile
 	unverified bool // it has unverifiedMark
 	file       *os.File
 	db         *bbolt.DB
@@ -43,11 +43,11 @@ type Snapshot struct {
 
 // OpenSnapshot checks the whole file and finds its live keys.
 func OpenSnapshot(ctx context.Context, path string) (*Snapshot, error) {
-	return File{Path: path}.Open(ctx)
+	return SnapshotFile{Path: path}.Open(ctx)
 }
 
 // Open is OpenSnapshot, with f's limit.
-func (f File) Open(ctx context.Context) (*Snapshot, error) {
+func (f SnapshotFile) Open(ctx context.Context) (*Snapshot, error) {
 	s := &Snapshot{source: f, live: map[string]revision{}}
 	err := guard(func() error {
 		if err := s.open(ctx); err != nil {

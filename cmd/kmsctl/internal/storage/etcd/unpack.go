@@ -44,7 +44,7 @@ func (s *Size) Set(text string) error {
 
 // unpack copies a database that starts with head to a temporary file. A header
 // states the size, so most files that are too large fail before any is written.
-func (f File) unpack(ctx context.Context, r io.Reader, head []byte, damage damagePolicy) (*os.File, error) {
+func (f SnapshotFile) unpack(ctx context.Context, r io.Reader, head []byte, damage damagePolicy) (*os.File, error) {
 	limit := int64(cmp.Or(f.MaxUnpacked, defaultMaxUnpacked))
 	tooLarge := fmt.Errorf("unpacks to more than the limit of %v; raise it with --max-unpacked-size, or unpack the file first", Size(limit))
 	h, found := readHeader(head)

@@ -17,10 +17,10 @@ func TestTooLargeIsRefusedBeforeAnythingIsWritten(t *testing.T) {
 	member := db.Bytes()
 	gzipped := must.TempFile(t, storagetest.Gzip(t, storagetest.WithChecksum(member)))
 	noHeader := must.TempFile(t, storagetest.Gzip(t, slices.Concat(member[:magicOffset+4], make([]byte, 1<<20))))
-	must.Do(t, must.Get(File{Path: gzipped, MaxUnpacked: Size(len(member) + 32)}.Open(t.Context())).Close())
+	must.Do(t, must.Get(SnapshotFile{Path: gzipped, MaxUnpacked: Size(len(member) + 32)}.Open(t.Context())).Close())
 
 	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "none")) // any write would fail in other words
-	for want, file := range map[string]File{
+	for want, file := range map[string]SnapshotFile{
 		"limit of 16Ki; raise it with --max-unpacked-size": {Path: gzipped, MaxUnpacked: 16 << 10},
 		"header is unreadable":                             {Path: noHeader},
 		"set TMPDIR":                                       {Path: gzipped},
@@ -43,7 +43,7 @@ func (e *endless) Read(p []byte) (int, error) {
 func TestUnpackingStopsAtTheStatedSize(t *testing.T) {
 	db, _ := history(t, 40)
 	member, tail := db.Bytes(), new(endless)
-	_, err := File{}.unpack(t.Context(), io.MultiReader(bytes.NewReader(member), tail), member, refuseDamaged)
+	_, err := SnapshotFile{}.unpack(t.Context(), io.MultiReader(bytes.NewReader(member), tail), member, refuseDamaged)
 	if err == nil || !strings.Contains(err.Error(), "its header states") || tail.read > spareRoom+1 {
 		t.Errorf("read %d bytes past the end: %v", tail.read, err)
 	}

@@ -38,7 +38,7 @@ func TestASnapshotInAZipFile(t *testing.T) {
 
 	flipped := bytes.Clone(k3s)
 	flipped[len(flipped)/2] ^= 1
-	for want, file := range map[string]File{
+	for want, file := range map[string]SnapshotFile{
 		"limit of 16Ki; raise it with --max-unpacked-size": {Path: must.TempFile(t, k3s), MaxUnpacked: 16 << 10},
 		"zip archive of 2 files":                           {Path: must.TempFile(t, zipped(t, data, "a.db", "b.db"))},
 		"zip archive that is truncated":                    {Path: must.TempFile(t, k3s[:len(k3s)/2])},

@@ -22,7 +22,7 @@ import (
 // Flags say where etcd is. What they leave out comes from the node.
 type Flags struct {
 	Root, Manifests  string
-	Snapshot         etcd.File
+	Snapshot         etcd.SnapshotFile
 	Etcd             etcd.ServerOptions
 	Prefix           string
 	EncryptionConfig string

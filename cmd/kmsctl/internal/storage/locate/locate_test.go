@@ -79,7 +79,7 @@ func TestTheNodesReleaseDecidesWhatARuleCovers(t *testing.T) {
 			manifest:     pod(version, "--encryption-provider-config=/k/config"),
 			"srv/config": "kind: EncryptionConfiguration\nresources: [{resources: [widgets.example.com, '*.'], providers: [{kms: {name: a, endpoint: 'unix:///k/s'}}]}]",
 		})
-		reader := must.Get(f.Opener(func(path string) (opener.Plugin, error) {
+		reader := must.Get(f.Opener(func(path string) (opener.Decrypter, error) {
 			if path != f.Root+"/srv/s" {
 				t.Errorf("the socket is %s", path)
 			}

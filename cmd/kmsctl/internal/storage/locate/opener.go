@@ -14,7 +14,7 @@ import (
 
 // Opener returns what opens objects as this node's kube-apiserver would. connect
 // gets the path of each socket; opener.Socket is the usual choice.
-func (f *Flags) Opener(connect func(path string) (opener.Plugin, error)) (*opener.Opener, error) {
+func (f *Flags) Opener(connect func(path string) (opener.Decrypter, error)) (*opener.Opener, error) {
 	server, err := f.apiServer()
 	if err != nil && f.EncryptionConfig == "" {
 		return nil, fmt.Errorf("%w; run this as root on a control-plane node, or give --encryption-config FILE", err)
@@ -23,7 +23,7 @@ func (f *Flags) Opener(connect func(path string) (opener.Plugin, error)) (*opene
 	if err != nil {
 		return nil, err
 	}
-	return opener.New(rules, f.Node.Kubernetes, func(endpoint string) (opener.Plugin, error) {
+	return opener.New(rules, f.Node.Kubernetes, func(endpoint string) (opener.Decrypter, error) {
 		path, err := encconfig.SocketOf(endpoint)
 		if err != nil {
 			return nil, fmt.Errorf("its endpoint %w", err)

@@ -48,7 +48,7 @@ type Store struct {
 
 // OpenFiles returns the store of a main etcd's snapshot, and of any others. An
 // empty prefix is the default one.
-func OpenFiles(ctx context.Context, prefix string, files ...etcd.File) (*Store, error) {
+func OpenFiles(ctx context.Context, prefix string, files ...etcd.SnapshotFile) (*Store, error) {
 	s := &Store{Kind: Snapshot, Prefix: stored.NewPrefix(cmp.Or(prefix, stored.DefaultPrefix))}
 	for _, file := range files {
 		snapshot, err := file.Open(ctx)

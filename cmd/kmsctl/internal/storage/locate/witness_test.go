@@ -23,7 +23,7 @@ func TestAStoreHoldsOnlyItsOwnWrites(t *testing.T) {
 	second := write("plain", `{"uid":"one"}`)
 	running := must.Get((&Flags{Root: t.TempDir(), Etcd: etcd.ServerOptions{Endpoints: []string{server.URL}}}).Open(t.Context()))
 	defer running.Close()
-	file := must.Get(OpenFiles(t.Context(), "", etcd.File{Path: server.Snapshot()}))
+	file := must.Get(OpenFiles(t.Context(), "", etcd.SnapshotFile{Path: server.Snapshot()}))
 	defer file.Close()
 
 	for _, c := range []struct {

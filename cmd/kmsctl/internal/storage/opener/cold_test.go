@@ -12,8 +12,8 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/keyring"
 )
 
-// daemon returns a Plugin that answers as a daemon would that has just started with these flags.
-func daemon(flags ...string) Plugin {
+// daemon returns a Decrypter that answers as a daemon would that has just started with these flags.
+func daemon(flags ...string) Decrypter {
 	settings := must.Get(config.Parse(flags))
 	client := must.Get(awskms.New(setup.AWS(settings, settings.Keys[0])))
 	return cold{client, must.Get(keyring.New(client, setup.Keyring(settings, settings.Keys[0], setup.Files{})))}

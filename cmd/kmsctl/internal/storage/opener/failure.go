@@ -104,7 +104,7 @@ func classOf(err error) fault.Class {
 	}[status.Code(err)]
 }
 
-// ExplainPlugin classifies the error of a Plugin that was asked for v's data key.
+// ExplainPlugin classifies the error of a Decrypter that was asked for v's data key.
 func ExplainPlugin(v stored.Value, err error) *Failure {
 	key, under, previous := "the key that wrote it", "", "--previous-key=OLD_KEY_ARN"
 	if name, err := keyid.Key(v.KeyID); err == nil {

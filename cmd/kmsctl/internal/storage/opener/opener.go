@@ -42,7 +42,7 @@ type Opener struct {
 // New returns an Opener that reads as a kube-apiserver of that release would,
 // having just started with these rules. It calls connect once for each endpoint
 // of a kms provider.
-func New(rules encconfig.Rules, release releases.Version, connect func(endpoint string) (Plugin, error)) (*Opener, error) {
+func New(rules encconfig.Rules, release releases.Version, connect func(endpoint string) (Decrypter, error)) (*Opener, error) {
 	o := &Opener{Workers: Concurrency, Limiter: newLimiter(callsPerSecond), rules: rules, release: release}
 	plugins := map[string]*pacedPlugin{} // by endpoint
 	o.close = func() {

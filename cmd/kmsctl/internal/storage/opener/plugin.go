@@ -15,9 +15,9 @@ import (
 // CallTime is longer than kube-apiserver waits, so that a slow answer is told from none.
 const CallTime = 6 * time.Second
 
-// Plugin opens the data key of a KMS provider's value. It is safe for
+// Decrypter opens the data key of a KMS provider's value. It is safe for
 // concurrent use. Its errors are gRPC statuses or those of pkg/fault.
-type Plugin interface {
+type Decrypter interface {
 	Decrypt(ctx context.Context, v stored.Value) ([]byte, error)
 	Close() error
 }
@@ -42,9 +42,9 @@ func (p kmsProvider) open(ctx context.Context, etcdKey string, v stored.Value) (
 	return openWithDataKey(ctx, ViaKMS, etcdKey, v, dataKey)
 }
 
-// pacedPlugin asks a Plugin once for each KMS v2 seed, and remembers what has opened.
+// pacedPlugin asks a Decrypter once for each KMS v2 seed, and remembers what has opened.
 type pacedPlugin struct {
-	Plugin
+	Decrypter
 	pacer
 	answers Cache[[]byte]
 
@@ -53,9 +53,9 @@ type pacedPlugin struct {
 	keks  map[string]stored.Value // a value that opened, by its wrapped KEK
 }
 
-func pace(p Plugin, limiter *rate.Limiter) *pacedPlugin {
+func pace(p Decrypter, limiter *rate.Limiter) *pacedPlugin {
 	return &pacedPlugin{
-		Plugin: p, pacer: pacer{limiter: limiter}, answers: NewCache[[]byte](),
+		Decrypter: p, pacer: pacer{limiter: limiter}, answers: NewCache[[]byte](),
 		seeds: map[string][][]byte{}, keks: map[string]stored.Value{},
 	}
 }

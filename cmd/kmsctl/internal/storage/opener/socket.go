@@ -36,8 +36,8 @@ func Connect(path string, options ...grpc.DialOption) (*grpc.ClientConn, error) 
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return DialSocket(ctx, path) }))...)
 }
 
-// Socket returns the Plugin that listens at path.
-func Socket(path string) (Plugin, error) {
+// Socket returns the Decrypter that listens at path.
+func Socket(path string) (Decrypter, error) {
 	conn, err := Connect(path)
 	return &socket{ClientConn: conn}, err
 }

@@ -34,9 +34,9 @@ const (
 
 type plugin = storagetest.Plugin
 
-func reader(t *testing.T, rules string, p Plugin) *Opener {
+func reader(t *testing.T, rules string, p Decrypter) *Opener {
 	parsed := must.Get(encconfig.Parse("config", []byte("kind: EncryptionConfiguration\nresources: "+rules)))
-	r := must.Get(New(parsed, encconfig.Newest, func(string) (Plugin, error) { return p, nil }))
+	r := must.Get(New(parsed, encconfig.Newest, func(string) (Decrypter, error) { return p, nil }))
 	t.Cleanup(r.Close)
 	return r
 }
