@@ -90,7 +90,7 @@ type grid struct {
 
 // BenchmarkGrid counts the good calls of the direct format under each fault,
 // delay and rate. Both plugins run a cell at the same time. KMS is served without
-// TLS, or the cells would compete for its handshakes.
+// TLS, or the cells would compete for its handshakes, unless BENCH_TLS is set.
 func BenchmarkGrid(b *testing.B) {
 	pattern, err := regexp.Compile(os.Getenv("BENCH_CELLS"))
 	if err != nil {
@@ -143,7 +143,9 @@ func (g *grid) start(b *testing.B, c gridCell, weight int64, report func(name st
 	for _, name := range withUpstream(b, direct) {
 		plugins[name], accessKeys[name] = g.plugin(b, name), rand.Text()
 		plugins[name].Env = append(slices.Clone(plugins[name].Env), "AWS_ACCESS_KEY_ID="+accessKeys[name])
-		plugins[name].Endpoint = g.URL()
+		if os.Getenv("BENCH_TLS") == "" {
+			plugins[name].Endpoint = g.URL()
+		}
 		plugins[name].Start()
 		plugins[name].WaitReady()
 	}

@@ -74,3 +74,30 @@ func TestSwitchFromUpstream(t *testing.T) {
 	must.Equal(t, "the oldest Secret's bytes", c.Stored("/registry/secrets/default/old"), before)
 	c.Node("cp1").Sh("kmsctl status --kubeconfig /etc/kubernetes/admin.conf --require-key " + c.Key)
 }
+
+// TestConfigureSwitchesBothWays runs the one command of docs/switching.md, and then the way back.
+func TestConfigureSwitchesBothWays(t *testing.T) {
+	t.Parallel()
+	peer := rig.Peer(t)
+	if peer == "" {
+		t.Skip("NOT RUN: the switch from the upstream plugin; set PEER_BINARY to a build of it")
+	}
+	c := bed.Start(t, bed.Options{Nodes: 1, QuickRestarts: true, Setup: func(c *bed.Cluster) {
+		c.Key = c.NewKey()
+		pushPeer(c, peer)
+		installAsOfOld(t, c, oldManifest(t, c, "args-manifest.yaml", "IMAGE", peerImage))
+	}})
+	cp1 := c.Node("cp1")
+	storeOnV1(t, c, cp1, "by-upstream")
+	traffic := c.StartTraffic()
+
+	runDocumented(c, documentedBlock(t, "docs/switching.md", "", "kmsctl configure"), "CONTEXT="+bed.Context, "IMAGE="+bed.Image)
+	cp1.Sh("curl --silent --fail http://127.0.0.1:8083/readyz") // The upstream plugin has no such route.
+	storeOnV1(t, c, cp1, "by-ours")
+
+	wantResult(t, configure(c, "--to-upstream", "--image", peerImage, "--yes"), 0, "Done")
+	must.Contain(t, cp1.ReadFile(bed.PluginManifest), peerImage)
+	c.Reboot()
+	traffic.Stop().WantNoLoss()
+	c.Sh("kubectl get podtemplates by-upstream by-ours")
+}
