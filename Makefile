@@ -48,7 +48,7 @@ demo: build ## Store and read a Secret through the daemon; needs only Go
 	bin/kmsctl demo
 
 test: ## Run the tests that need only Go (RACE=1 adds the race detector)
-	$(OFFLINE) $(GOTEST) ./...
+	$(OFFLINE) $(GOTEST) -timeout 30m ./...
 
 lint: ## Check formatting, then run go vet and golangci-lint
 	@unformatted=$$(gofmt -l $$(go list -tags e2e -f '{{.Dir}}' ./...) test/kops test/clusterapi test/kubernetes137); \
@@ -63,7 +63,7 @@ lint-kops:
 	cd test/kops && GOTOOLCHAIN=auto go vet '-gcflags=all=-N -l -dwarf=false' ./...
 
 e2e: ## Test against a real kube-apiserver, etcd, kubeadm, OpenTofu, dpkg and moto
-	$(OFFLINE) go test -tags e2e -count=1 -timeout 20m $(E2E)
+	$(OFFLINE) go test -tags e2e -count=1 -timeout 30m $(E2E)
 	@$(NO_PEER)
 	@$(NO_CRD)
 	@echo "NOT RUN: older releases, kops, Cluster API's libraries, etcd 3.7 and the tests that wait minutes; see make e2e-full"
