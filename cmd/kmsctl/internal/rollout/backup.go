@@ -35,6 +35,12 @@ func (r *Rollout) backUp(ctx context.Context) error {
 // tidy removes what this plan has left in the cluster: its backup, which holds
 // any plaintext and local key, and then its record.
 func (r *Rollout) tidy(ctx context.Context) error {
+	present, err := r.names(ctx)
+	if err != nil {
+		return err
+	}
+	// A node that an installer has replaced took its backups with it.
+	maps.DeleteFunc(r.backups, func(name string, _ []string) bool { return !slices.Contains(present, name) })
 	own := node.BackupDir(r.Plan)
 	for _, name := range slices.Sorted(maps.Keys(r.backups)) {
 		if r.KeepBackup || !slices.Contains(r.backups[name], own) {

@@ -50,7 +50,8 @@ func (r *reader) changeKey(running *deployment.Plugin, old *state.Plugin, socket
 	}
 	r.flags["key"] = slices.Clone(r.flags["key"])
 	r.flags["key"][socket] = key.String()
-	if len(running.Sockets) == 1 || !key.IsARN() {
+	regionGoes := r.options.Daemon["region"] != nil && typed("region") == ""
+	if len(running.Sockets) == 1 && !regionGoes || !key.IsARN() {
 		r.flags["region"] = []string{r.arns[0].Region}
 	}
 	r.releaseOldKey(running.Config, oldKey)
