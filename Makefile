@@ -17,6 +17,9 @@ else ifneq ($(filter-out 0,$(FIPS)),)
 $(error FIPS=$(FIPS): give FIPS=1, or leave it out)
 endif
 GOTEST := $(if $(RACE),CGO_ENABLED=1 go test -race,go test)
+# These packages only read and write files, on one goroutine. The race detector
+# would make their tests ten times slower.
+SERIAL := /kmsctl/internal/(check|encconfig|files|plan|render|verify|command/(check|generate))(/|$$)
 
 # The linter caches findings with the paths of the checkout that made them. In
 # a shared cache, it looks for //nolint in another checkout, which may be gone.
@@ -48,7 +51,8 @@ demo: build ## Store and read a Secret through the daemon; needs only Go
 	bin/kmsctl demo
 
 test: ## Run the tests that need only Go (RACE=1 adds the race detector)
-	$(OFFLINE) $(GOTEST) -timeout 30m ./...
+	$(OFFLINE) go test -timeout 30m $$(go list ./... | grep -E '$(SERIAL)')
+	$(OFFLINE) $(GOTEST) -timeout 30m $$(go list ./... | grep -vE '$(SERIAL)')
 
 lint: ## Check formatting, then run go vet and golangci-lint
 	@unformatted=$$(gofmt -l $$(go list -tags e2e -f '{{.Dir}}' ./...) test/kops test/clusterapi test/kubernetes137); \
