@@ -13,22 +13,18 @@ import (
 
 const (
 	startLimit = 5 * time.Minute
-	pollTime   = 500 * time.Millisecond
-	noteTime   = 20 * time.Second
+	// silenceLimit lets a kubelet report again after its API server has restarted.
+	silenceLimit = time.Minute
+	pollTime     = 500 * time.Millisecond
+	noteTime     = 20 * time.Second
 
 	fixImage = "give --" + Flag + " the image of this kmsctl, which 'make push' publishes under the tag kmsctl-TAG"
 )
 
 // start makes a Job on the node, and returns the name of its pod once that runs.
 func (p *Pods) start(ctx context.Context, name, node string) (string, error) {
-	var object corev1.Node
-	switch err := p.cluster.Get(ctx, "/api/v1/nodes/"+url.PathEscape(node), &object); {
-	case apierrors.IsNotFound(err):
-		return "", fmt.Errorf("the cluster has no Node %q; a pod reaches a node by the name that 'kubectl get nodes' shows", node)
-	case err != nil:
+	if _, err := p.isSilent(ctx, node); err != nil {
 		return "", err
-	case slices.ContainsFunc(object.Status.Conditions, isSilence):
-		return "", fmt.Errorf("%w: the node's kubelet has stopped reporting", ErrCutOff)
 	}
 	job := newJob(name, node, p.image)
 	// A refusal of the Job's own pod would show only later, in an Event.
@@ -46,8 +42,16 @@ func (p *Pods) start(ctx context.Context, name, node string) (string, error) {
 	return p.await(ctx, name, node)
 }
 
-func isSilence(c corev1.NodeCondition) bool {
-	return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
+// isSilent reports whether a node's kubelet has stopped reporting. It fails if there is no such Node.
+func (p *Pods) isSilent(ctx context.Context, name string) (bool, error) {
+	var node corev1.Node
+	err := p.cluster.Get(ctx, "/api/v1/nodes/"+url.PathEscape(name), &node)
+	if apierrors.IsNotFound(err) {
+		return false, fmt.Errorf("the cluster has no Node %q; a pod reaches a node by the name that 'kubectl get nodes' shows", name)
+	}
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
+	}), err
 }
 
 func (p *Pods) await(ctx context.Context, job, node string) (string, error) {
@@ -68,6 +72,9 @@ func (p *Pods) await(ctx context.Context, job, node string) (string, error) {
 			return "", fmt.Errorf("waited %s for %s; see 'kubectl describe' of it, or reach the nodes with --exec", startLimit, awaited)
 		}
 		if time.Since(noted) > noteTime {
+			if silent, _ := p.isSilent(ctx, node); silent && time.Since(began) > silenceLimit { // without an answer, the wait goes on
+				return "", fmt.Errorf("%w: the node's kubelet has stopped reporting", ErrCutOff)
+			}
 			noted = time.Now()
 			p.note(node + ": waiting for " + awaited)
 		}
