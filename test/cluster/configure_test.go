@@ -177,3 +177,14 @@ resources:
 	wantResult(t, configure(c, flags...), 0, "Done")
 	must.Contain(t, c.Stored(oldSecret), "k8s:enc:kms:v2:")
 }
+
+// TestConfigureDeliversFiles makes the two changes whose files come from the operator's machine.
+func TestConfigureDeliversFiles(t *testing.T) {
+	t.Parallel()
+	c := bed.Start(t, bed.Options{QuickRestarts: true, Nodes: 1, Setup: bed.Encrypted})
+	c.Sh("kmsctl keygen && kmsctl kek --key " + c.Key + " > keks.txt")
+	wantResult(t, configure(c, "--yes", "--format=envelope", "--kek-file=keks.txt", "--recovery-recipients-file=recovery-recipients.txt"), 0, "Done")
+	must.Contain(t, c.Stored(oldSecret), c.Key+"#envelope,kek=", ",recovery=")
+	c.Sh("kmsctl snapshot --node-image " + bed.KmsctlImage + " --out backup.db")
+	c.Sh("kmsctl recover --snapshot backup.db --identity recovery-identity.txt --verify")
+}
