@@ -215,6 +215,10 @@ func (h Host) Plugin(ctx context.Context, socket string, mustWork bool) (Process
 	if err != nil {
 		return p, "", fmt.Errorf("its process cannot be seen from here: %w", err)
 	}
+	// Where the node is a folder of another machine, its programs name each file by its whole path.
+	for i, root := 0, h.Tree.Real("/"); root != "/" && i < len(p.Args); i++ {
+		p.Args[i] = strings.ReplaceAll(p.Args[i], root, "")
+	}
 	conn, err := opener.Connect(h.socketPath(socket))
 	if err != nil {
 		return p, "", err
