@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -113,3 +114,6 @@ func (c *Cluster) Resources(ctx context.Context, names []string, namespace strin
 
 // Kubectl returns the start of a kubectl command that names this cluster, for a shell.
 func (c *Cluster) Kubectl() string { return c.kubectl }
+
+// Flags returns the flags of Kubectl, each after a space. kmsctl takes them too.
+func (c *Cluster) Flags() string { return strings.TrimPrefix(c.kubectl, "kubectl") }

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -191,7 +190,7 @@ func (o *Options) Run(cmd *cobra.Command, task Task) error {
 	report, err := o.Rollout.Run(cmd.Context())
 	stop()
 	if o.api.Cluster != nil {
-		task.clusterFlags = strings.TrimPrefix(o.api.Kubectl(), "kubectl")
+		task.clusterFlags = o.api.Flags()
 	}
 	if printErr := o.output.Print(cmd.OutOrStdout(), report, func() string { return describeEnd(task, report) }); printErr != nil {
 		return errors.Join(err, printErr)

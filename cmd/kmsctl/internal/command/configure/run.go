@@ -136,6 +136,6 @@ func (o *options) leaveTo(cmd *cobra.Command, c *cluster.Cluster, installer *con
 		return errors.New(owns + "; run 'kmsctl doctor --node-image IMAGE', and then have it replace them")
 	}
 	image, _ := o.rollout.NodeImage(cmd.Context(), o.pluginImage()) // without one, the command asks for it
-	fmt.Fprint(cmd.OutOrStdout(), terminal.PrintableLines(installer.Commands(o.typed, strings.TrimPrefix(c.Kubectl(), "kubectl"), image)))
+	fmt.Fprint(cmd.OutOrStdout(), terminal.PrintableLines(installer.Commands(o.typed, c.Flags(), image)))
 	return errors.New(strings.TrimSpace(owns + ". Run the two commands above, and between them grant what plan/STEPS.md says. " + installer.Prepare))
 }

@@ -7,11 +7,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 )
 
 const (
-	stateDir = "/var/lib/kmsctl"
+	stateDir = nodefs.StateDir
 	// journalPath exists only during a step.
 	journalPath = stateDir + "/rollout-step.json"
 )
