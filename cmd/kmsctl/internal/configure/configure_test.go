@@ -43,8 +43,8 @@ func wanted(flags ...string) planner.Options {
 	return o
 }
 
-func plainNode(name string) Node {
-	return Node{Name: name, Files: []node.Copy{{Path: "/etc/kubernetes/manifests/kube-apiserver.yaml", Data: []byte(apiServer)}}}
+func plainNode(name string) NodeFiles {
+	return NodeFiles{Name: name, Files: []node.Copy{{Path: "/etc/kubernetes/manifests/kube-apiserver.yaml", Data: []byte(apiServer)}}}
 }
 
 // A cluster's life, in which each change is taken up again at each of its stages.
@@ -60,7 +60,7 @@ func TestTheSameFlagsGoOnAndOthersAreRefused(t *testing.T) {
 		{"--format=direct", "--prune"},
 		{"--off"},
 	} {
-		result, err := Plan([]Node{n}, wanted(flags...))
+		result, err := Plan([]NodeFiles{n}, wanted(flags...))
 		if err != nil || result.NothingToChange() {
 			t.Fatalf("%q: no plan: %v", flags, err)
 		}
@@ -80,7 +80,7 @@ func TestTheSameFlagsGoOnAndOthersAreRefused(t *testing.T) {
 }
 
 func TestOnlyAPlanThatANodeBeganIsTakenFromTheCluster(t *testing.T) {
-	nodes := []Node{plainNode("cp1"), plainNode("cp2")}
+	nodes := []NodeFiles{plainNode("cp1"), plainNode("cp2")}
 	made := must.Get(Plan(nodes, wanted("--key="+keyA, image))).Plan
 	record := &rollout.Record{PlanID: node.PlanID(made), Plan: must.Get(plan.Parse([]byte(must.Get(made.Marshal()))))}
 	must.Equal(t, "begun, before any step", must.Get(Begun(record, nodes)), false)
@@ -95,8 +95,8 @@ func TestOnlyAPlanThatANodeBeganIsTakenFromTheCluster(t *testing.T) {
 
 func TestNodesThatDifferGetNoPlan(t *testing.T) {
 	first := wanted("--key="+keyA, image)
-	encrypted := must.Get(plainNode("cp1").after(must.Get(Plan([]Node{plainNode("cp1")}, first)).Plan))
-	_, err := Plan([]Node{encrypted, plainNode("cp2")}, wanted("--key="+keyA, image))
+	encrypted := must.Get(plainNode("cp1").after(must.Get(Plan([]NodeFiles{plainNode("cp1")}, first)).Plan))
+	_, err := Plan([]NodeFiles{encrypted, plainNode("cp2")}, wanted("--key="+keyA, image))
 	if err == nil {
 		t.Fatal("there is a plan")
 	}
@@ -106,7 +106,7 @@ func TestNodesThatDifferGetNoPlan(t *testing.T) {
 func TestANodesPathsStayInTheCopy(t *testing.T) {
 	n := plainNode("cp1")
 	n.Files = append(n.Files, node.Copy{Path: "../outside"})
-	if _, err := Plan([]Node{n}, wanted("--key="+keyA, image)); err == nil || !strings.Contains(err.Error(), "copy the files of cp1") {
+	if _, err := Plan([]NodeFiles{n}, wanted("--key="+keyA, image)); err == nil || !strings.Contains(err.Error(), "copy the files of cp1") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -18,8 +18,8 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
 )
 
-// Node is one node's files, redacted.
-type Node struct {
+// NodeFiles is one node's files, redacted.
+type NodeFiles struct {
 	Name  string
 	Files []node.Copy
 	// LastPlan is the fingerprint of the last plan in which it took a step.
@@ -27,7 +27,7 @@ type Node struct {
 }
 
 // Plan returns the way from the nodes' files to the wanted state, if that is the same for all.
-func Plan(nodes []Node, wanted planner.Options) (*planner.Result, error) {
+func Plan(nodes []NodeFiles, wanted planner.Options) (*planner.Result, error) {
 	var first *planner.Result
 	for _, n := range nodes {
 		result, err := n.plan(wanted)
@@ -53,9 +53,9 @@ func inWords(changes []string) string {
 
 // Begun reports whether the record is of a change that a node has begun, and so
 // must be finished. The cluster's copy of a plan counts only if a node vouches for it.
-func Begun(record *rollout.Record, nodes []Node) (bool, error) {
-	named := func(n Node) bool { return record.PlanID != "" && strings.HasPrefix(n.LastPlan, record.PlanID) }
-	vouches := func(n Node) bool { return n.LastPlan == node.Fingerprint(record.Plan) }
+func Begun(record *rollout.Record, nodes []NodeFiles) (bool, error) {
+	named := func(n NodeFiles) bool { return record.PlanID != "" && strings.HasPrefix(n.LastPlan, record.PlanID) }
+	vouches := func(n NodeFiles) bool { return n.LastPlan == node.Fingerprint(record.Plan) }
 	switch {
 	case !slices.ContainsFunc(nodes, named):
 		return false, nil
@@ -69,7 +69,7 @@ func Begun(record *rollout.Record, nodes []Node) (bool, error) {
 }
 
 // CheckResumes returns nil if an unfinished change leads to the wanted state, so that going on with it gives what was asked.
-func CheckResumes(record *rollout.Record, n Node, wanted planner.Options) error {
+func CheckResumes(record *rollout.Record, n NodeFiles, wanted planner.Options) error {
 	const finish = "finish it first, with the flags that began it or with none"
 	end, err := n.after(record.Plan)
 	var result *planner.Result
@@ -90,7 +90,7 @@ func describe(record *rollout.Record) string {
 }
 
 // after returns the node as the last stage of a plan leaves it.
-func (n Node) after(p *plan.Plan) (Node, error) {
+func (n NodeFiles) after(p *plan.Plan) (NodeFiles, error) {
 	n.Files = slices.Clone(n.Files)
 	for _, f := range p.Stages[len(p.Stages)-1].Files() {
 		var data []byte
@@ -113,7 +113,7 @@ func (n Node) after(p *plan.Plan) (Node, error) {
 }
 
 // plan gives the planner a copy of the files in a folder, and has its messages name the node instead.
-func (n Node) plan(wanted planner.Options) (*planner.Result, error) {
+func (n NodeFiles) plan(wanted planner.Options) (*planner.Result, error) {
 	dir, err := os.MkdirTemp("", "kmsctl-node-")
 	if err != nil {
 		return nil, err
@@ -139,7 +139,7 @@ func (n Node) plan(wanted planner.Options) (*planner.Result, error) {
 	return result, nil
 }
 
-func (n Node) copyTo(dir string) error {
+func (n NodeFiles) copyTo(dir string) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err

@@ -65,9 +65,9 @@ type Stage struct {
 	// plugin, is in the direct format.
 	Prove bool `json:"prove,omitempty"`
 
-	Plugin    Plugin    `json:"plugin"`
-	APIServer Component `json:"apiServer"`
-	Rules     []Rule    `json:"rules"`
+	Plugin    PluginComponent `json:"plugin"`
+	APIServer Component       `json:"apiServer"`
+	Rules     []RuleSummary   `json:"rules"`
 	// Config is the Digest of the EncryptionConfiguration, or empty if there is none.
 	Config string `json:"config,omitempty"`
 
@@ -104,8 +104,8 @@ const (
 	ByReload  Restart = "reload"  // kube-apiserver rereads its configuration within a minute
 )
 
-// Plugin is the KMS plugin. Before a first encryption, and once it is removed, it has no Args.
-type Plugin struct {
+// PluginComponent is the KMS plugin. Before a first encryption, and once it is removed, it has no Args.
+type PluginComponent struct {
 	Component
 	Image string `json:"image,omitempty"` // empty for a service
 	// Args are the daemon's flags, with paths as the daemon sees them. A value
@@ -122,19 +122,19 @@ type Plugin struct {
 	Upstream bool `json:"upstream,omitempty"`
 }
 
-// Rule is one rule of the EncryptionConfiguration. The first that matches a
-// resource decides. A cluster without a configuration has one rule, of identity.
-type Rule struct {
+// RuleSummary is what a plan says of one rule of the EncryptionConfiguration.
+// A cluster without a configuration has one rule, of identity.
+type RuleSummary struct {
 	// Resources are as in the configuration, so they may be wildcards.
 	Resources []string `json:"resources"`
 	// Providers are all that read. The first one writes.
-	Providers []Provider `json:"providers"`
+	Providers []ProviderSummary `json:"providers"`
 	// Affected says that the plan changes how these resources are written or read.
 	Affected bool `json:"affected,omitempty"`
 }
 
-// Provider is one way to store a value.
-type Provider struct {
+// ProviderSummary is what stored values show of a provider. It has no local key.
+type ProviderSummary struct {
 	// Kind is identity, aescbc, aesgcm, secretbox, kms:v1 or kms:v2.
 	Kind string `json:"kind"`
 	// Name is that of a kms provider, or of a local provider's first key.

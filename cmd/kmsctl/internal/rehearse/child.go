@@ -99,7 +99,7 @@ func StartFlags(ctx context.Context, args, env []string) (*Rehearsal, error) {
 }
 
 // startAsChild rehearses a plugin of a node whose kubelet and systemd are out of reach.
-func (r *Rehearsal) startAsChild(ctx context.Context, stage Stage, p *deployment.Plugin) error {
+func (r *Rehearsal) startAsChild(ctx context.Context, stage StagedNode, p *deployment.Plugin) error {
 	if len(p.Problems) > 0 {
 		return p.Problems
 	}

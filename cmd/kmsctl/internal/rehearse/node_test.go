@@ -46,7 +46,7 @@ func edited(t *testing.T, path string, pairs ...string) PendingFile {
 // try rehearses files, and uses the key on socket.
 func try(t *testing.T, socket string, files ...PendingFile) (Sample, error) {
 	began := time.Now()
-	r, err := Start(t.Context(), Stage{Tree: "/", Files: files, Sockets: []string{socket}})
+	r, err := Start(t.Context(), StagedNode{Tree: "/", Files: files, Sockets: []string{socket}})
 	var sample Sample
 	if err == nil {
 		sample, err = r.Try(t.Context(), socket)
@@ -94,7 +94,7 @@ func TestOnANodeANewFileAndAServerThatIsNotRoot(t *testing.T) {
 func TestOnANodeAfterAKill(t *testing.T) {
 	onANode(t, realSocket)
 	if os.Getenv("REHEARSAL_VICTIM") != "" {
-		must.Get(Start(t.Context(), Stage{Tree: "/"}))
+		must.Get(Start(t.Context(), StagedNode{Tree: "/"}))
 		must.Do(t, must.Get(os.FindProcess(os.Getpid())).Kill())
 	}
 	victim := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.run=^"+t.Name()+"$")

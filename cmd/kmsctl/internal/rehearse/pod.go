@@ -26,7 +26,7 @@ import (
 // pod, and nothing that looks at the cluster takes it for a plugin.
 const spareNamespace = "kmsctl-rehearsal"
 
-func (s *spare) startPod(stage Stage, server *deployment.APIServer, p *deployment.Plugin, v variation, arguments func(*deployment.Plugin) []string) (watcher, error) {
+func (s *spare) startPod(stage StagedNode, server *deployment.APIServer, p *deployment.Plugin, v variation, arguments func(*deployment.Plugin) []string) (watcher, error) {
 	pod, err := s.pod(stage, p, v, arguments)
 	if err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func (s *spare) startPod(stage Stage, server *deployment.APIServer, p *deploymen
 }
 
 // pod returns the plugin's pod, less all that could touch the running one.
-func (s *spare) pod(stage Stage, p *deployment.Plugin, v variation, arguments func(*deployment.Plugin) []string) (*corev1.Pod, error) {
+func (s *spare) pod(stage StagedNode, p *deployment.Plugin, v variation, arguments func(*deployment.Plugin) []string) (*corev1.Pod, error) {
 	pod, err := decodePod(p.Pod)
 	if err != nil {
 		return nil, err
@@ -152,7 +152,7 @@ func makeUnobtrusive(c *corev1.Container) {
 
 // prepareVolume lets a mount find what the stage will have placed. It fails for
 // one that the kubelet would wait on for good.
-func (s *spare) prepareVolume(stage Stage, volume *corev1.HostPathVolumeSource) error {
+func (s *spare) prepareVolume(stage StagedNode, volume *corev1.HostPathVolumeSource) error {
 	here := stage.Tree.Real(volume.Path)
 	if file, changed, err := stage.copyIfChanged(here, s.dir()); changed {
 		volume.Path = file

@@ -70,7 +70,7 @@ func TestAChildThatEndsSaysWhyAndLeavesNothing(t *testing.T) {
 	wantError(t, err, "--kms-endpoint")
 
 	pod := pluginPod("--key=alias/k", "--region=eu-west-1", "--kek-file=/etc/kms/keks")
-	_, err = Start(t.Context(), Stage{Tree: nodefs.Tree(t.TempDir()), Files: []PendingFile{{Path: pluginManifest, Data: pod}}})
+	_, err = Start(t.Context(), StagedNode{Tree: nodefs.Tree(t.TempDir()), Files: []PendingFile{{Path: pluginManifest, Data: pod}}})
 	wantError(t, err, "pod kube-system/kms would not start", "--kek-file", "no such file")
 	must.Equal(t, "what is left", len(must.Get(os.ReadDir(temp))), 0)
 }
@@ -133,7 +133,7 @@ func TestAStageIsRehearsedFromItsFilesAndNotTheNodes(t *testing.T) {
 		{Path: "/etc/kms/recipients", Data: []byte(must.ReadFile(t, recipients))},
 	}
 
-	r, err := Start(t.Context(), Stage{Tree: tree, Files: append(serverFiles("/kms"), files...), Sockets: []string{socket}})
+	r, err := Start(t.Context(), StagedNode{Tree: tree, Files: append(serverFiles("/kms"), files...), Sockets: []string{socket}})
 	must.Do(t, err)
 	defer r.Close()
 	sample, err := r.Try(t.Context(), tree.Real(socket))
@@ -141,9 +141,9 @@ func TestAStageIsRehearsedFromItsFilesAndNotTheNodes(t *testing.T) {
 	must.Contain(t, sample.KeyID, key+"#")
 	must.Contain(t, must.ReadFile(t, tree.Name(pluginManifest)), old)
 
-	_, err = Start(t.Context(), Stage{Tree: tree, Files: append(serverFiles("/elsewhere"), files...)})
+	_, err = Start(t.Context(), StagedNode{Tree: tree, Files: append(serverFiles("/elsewhere"), files...)})
 	wantError(t, err, "kube-apiserver would not see /kms/s.sock")
-	_, err = Start(t.Context(), Stage{Tree: tree, Files: files, Sockets: []string{"/run/other.sock"}})
+	_, err = Start(t.Context(), StagedNode{Tree: tree, Files: files, Sockets: []string{"/run/other.sock"}})
 	wantError(t, err, "no plugin", "/run/other.sock")
 }
 
@@ -160,7 +160,7 @@ func TestSweepRemovesOnlyWhatNobodyHolds(t *testing.T) {
 	must.WriteFile(t, filepath.Join(spares["killed"].dir(), socketList), dead)
 	must.Do(t, spares["killed"].lock.Close())
 	must.Do(t, os.RemoveAll(spares["rebooted"].dir()))
-	must.Equal(t, "plugins that count as installed", len(must.Get(Stage{Tree: tree}.Load()).Plugins), 0)
+	must.Equal(t, "plugins that count as installed", len(must.Get(StagedNode{Tree: tree}.Load()).Plugins), 0)
 	must.Equal(t, "abandoned spares", strings.Join(Abandoned(tree), " "), spares["killed"].manifest()+" "+spares["rebooted"].manifest())
 
 	must.Do(t, Sweep(t.Context(), tree))

@@ -164,7 +164,7 @@ type variation struct {
 	besideRunning bool
 }
 
-func (s *spare) vary(ctx context.Context, stage Stage, p *deployment.Plugin) (variation, error) {
+func (s *spare) vary(ctx context.Context, stage StagedNode, p *deployment.Plugin) (variation, error) {
 	v := variation{env: map[string]string{}, flags: []string{"--health-port=" + spareHealth}}
 	for i, socket := range p.Sockets {
 		// It is in the real socket's folder, so that the same mounts and modes decide who can use it.
@@ -235,7 +235,7 @@ func (v variation) check(name string, text []byte, host deployment.Host) error {
 }
 
 // startOnNode has the kubelet or systemd start a spare of a plugin.
-func (r *Rehearsal) startOnNode(ctx context.Context, stage Stage, node *deployment.Node, p *deployment.Plugin) error {
+func (r *Rehearsal) startOnNode(ctx context.Context, stage StagedNode, node *deployment.Node, p *deployment.Plugin) error {
 	s, err := claim(stage.Tree, nodefs.RehearsalPrefix+strings.ToLower(rand.Text()[:8]))
 	if err != nil {
 		return fmt.Errorf("%w; a rehearsal needs root", err)

@@ -21,7 +21,7 @@ import (
 // spareOf returns the manifest or unit of the spare for a stage's one plugin.
 func spareOf(t *testing.T, besideRunning bool, files ...PendingFile) (string, error) {
 	t.Helper()
-	stage := Stage{Tree: nodefs.Tree(t.TempDir()), Files: files}
+	stage := StagedNode{Tree: nodefs.Tree(t.TempDir()), Files: files}
 	p := must.Get(stage.Load()).Plugins[0]
 	s := must.Get(claim(stage.Tree, nodefs.RehearsalPrefix+"x"))
 	defer s.lock.Close()

@@ -19,8 +19,8 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/newfile"
 )
 
-// Stage is a node as it would be with some files changed.
-type Stage struct {
+// StagedNode is a node as it would be with some files changed.
+type StagedNode struct {
 	Tree nodefs.Tree
 	// Files take the place of the node's own, for the plugin and for kube-apiserver.
 	Files []PendingFile
@@ -47,7 +47,7 @@ type PendingFile struct {
 //
 // Only the node's own root can start a pod or a unit. For another Tree the plugins
 // are child processes, and only kube-apiserver's mounts are tested.
-func Start(ctx context.Context, stage Stage) (*Rehearsal, error) {
+func Start(ctx context.Context, stage StagedNode) (*Rehearsal, error) {
 	r := newRehearsal()
 	if err := r.start(ctx, stage); err != nil {
 		return nil, errors.Join(err, r.Close())
@@ -55,7 +55,7 @@ func Start(ctx context.Context, stage Stage) (*Rehearsal, error) {
 	return r, nil
 }
 
-func (r *Rehearsal) start(ctx context.Context, stage Stage) error {
+func (r *Rehearsal) start(ctx context.Context, stage StagedNode) error {
 	node, err := stage.Load()
 	if err != nil {
 		return err
@@ -85,10 +85,10 @@ func (r *Rehearsal) start(ctx context.Context, stage Stage) error {
 	return r.admitServer(stage, node)
 }
 
-func (s Stage) isOwnRoot() bool { return s.Tree.Real("/") == "/" }
+func (s StagedNode) isOwnRoot() bool { return s.Tree.Real("/") == "/" }
 
 // Load reads the plugins, kube-apiserver and its configuration as the stage has them.
-func (s Stage) Load() (*deployment.Node, error) {
+func (s StagedNode) Load() (*deployment.Node, error) {
 	manifests := s.Tree.ManifestsDir("")
 	installed := nodefs.Merge(s.Tree.Load(manifests, deployment.Options{}, new(finding.Report)).Nodes)
 	sources := []deployment.Source{installed.Source}
@@ -121,7 +121,7 @@ func (s Stage) Load() (*deployment.Node, error) {
 	return node, nil
 }
 
-func (s Stage) read(files []string) (*deployment.Node, error) {
+func (s StagedNode) read(files []string) (*deployment.Node, error) {
 	var inputs []deployment.Input
 	for _, file := range files {
 		data, err := overlay{s.Tree, s}.ReadFile(file)
@@ -137,7 +137,7 @@ func (s Stage) read(files []string) (*deployment.Node, error) {
 // overlay is the node's file system with the stage's files in place.
 type overlay struct {
 	nodefs.Tree
-	stage Stage
+	stage StagedNode
 }
 
 func (o overlay) ReadFile(name string) ([]byte, error) {
@@ -159,13 +159,13 @@ func (o overlay) Names(dir string) []string {
 }
 
 // fileAt returns the position of the stage's file that has a path here, or -1.
-func (s Stage) fileAt(here string) int {
+func (s StagedNode) fileAt(here string) int {
 	return slices.IndexFunc(s.Files, func(f PendingFile) bool { return s.Tree.Real(f.Path) == here })
 }
 
 // copyIfChanged returns where to read the file at a path here as the stage has it:
 // at that path, or in a copy in dir, with the mode and owner that it will have.
-func (s Stage) copyIfChanged(here, dir string) (file string, changed bool, err error) {
+func (s StagedNode) copyIfChanged(here, dir string) (file string, changed bool, err error) {
 	i := s.fileAt(here)
 	if i < 0 {
 		return here, false, nil
@@ -186,7 +186,7 @@ func (s Stage) copyIfChanged(here, dir string) (file string, changed bool, err e
 }
 
 // choose returns the plugins that listen on the stage's sockets.
-func (s Stage) choose(plugins []*deployment.Plugin) ([]*deployment.Plugin, error) {
+func (s StagedNode) choose(plugins []*deployment.Plugin) ([]*deployment.Plugin, error) {
 	if len(s.Sockets) == 0 {
 		return plugins, nil
 	}
@@ -206,7 +206,7 @@ func (s Stage) choose(plugins []*deployment.Plugin) ([]*deployment.Plugin, error
 }
 
 // real is Tree.Real for a socket, which may be abstract.
-func (s Stage) real(socket string) string {
+func (s StagedNode) real(socket string) string {
 	if strings.HasPrefix(socket, "@") {
 		return socket
 	}
@@ -214,7 +214,7 @@ func (s Stage) real(socket string) string {
 }
 
 // pathHere returns where to dial a plugin's socket, or "" if it is only inside the pod.
-func (s Stage) pathHere(socket deployment.Socket) string {
+func (s StagedNode) pathHere(socket deployment.Socket) string {
 	switch {
 	case socket.Abstract():
 		return socket.Path
@@ -238,7 +238,7 @@ func (r *Rehearsal) arguments(p *deployment.Plugin) []string {
 }
 
 // admitServer connects as the stage's kube-apiserver to the spare of each socket that it would dial.
-func (r *Rehearsal) admitServer(stage Stage, node *deployment.Node) error {
+func (r *Rehearsal) admitServer(stage StagedNode, node *deployment.Node) error {
 	if node.APIServer == nil {
 		return nil
 	}
@@ -271,7 +271,7 @@ func (r *Rehearsal) admitServer(stage Stage, node *deployment.Node) error {
 	return nil
 }
 
-func (s Stage) caller(server *deployment.APIServer) (Caller, error) {
+func (s StagedNode) caller(server *deployment.APIServer) (Caller, error) {
 	if s.ServerPID != 0 {
 		return runningCaller(s.ServerPID)
 	}

@@ -16,7 +16,7 @@ import (
 
 // startUnit puts a unit in /run, where a reboot removes it. systemd loads a new
 // unit without a daemon-reload, which would take up the edits of others too.
-func (s *spare) startUnit(ctx context.Context, stage Stage, p *deployment.Plugin, v variation, args []string) (watcher, error) {
+func (s *spare) startUnit(ctx context.Context, stage StagedNode, p *deployment.Plugin, v variation, args []string) (watcher, error) {
 	text, err := s.unitText(stage, p, v, args)
 	if err != nil {
 		return nil, err
@@ -44,7 +44,7 @@ func (s *spare) startUnit(ctx context.Context, stage Stage, p *deployment.Plugin
 }
 
 // unitText returns the plugin's [Service] section with its drop-ins, less all that could touch the running one.
-func (s *spare) unitText(stage Stage, p *deployment.Plugin, v variation, args []string) ([]byte, error) {
+func (s *spare) unitText(stage StagedNode, p *deployment.Plugin, v variation, args []string) ([]byte, error) {
 	settings := p.Unit.Settings()
 	start := settings["ExecStart"][len(settings["ExecStart"])-1]
 	maps.DeleteFunc(settings, func(name string, _ []string) bool {

@@ -44,8 +44,8 @@ func KEKText(keks [][]byte) string {
 
 // deliveriesFor returns the files that a stage's plugin reads. One that the
 // plugin has today keeps its place, and its very text if it says the same.
-func (s *stager) deliveriesFor(plugin *state.Plugin) map[string]Delivery {
-	old := cmp.Or(s.pluginAt(0), &state.Plugin{})
+func (s *stager) deliveriesFor(plugin *state.PluginSetup) map[string]Delivery {
+	old := cmp.Or(s.pluginAt(0), &state.PluginSetup{})
 	delivered := map[string]Delivery{}
 	add := func(name, content string, asToday bool) {
 		switch held, isHeld := s.Held[name]; {

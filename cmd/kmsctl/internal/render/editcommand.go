@@ -17,7 +17,7 @@ import (
 const imageProgram = "/aws-encryption-provider"
 
 // replacesCommand reports whether a pod's command would not start the plugin in its new image.
-func replacesCommand(base *deployment.Plugin, plugin *state.Plugin) bool {
+func replacesCommand(base *deployment.Plugin, plugin *state.PluginSetup) bool {
 	if base.Pod == nil || plugin.Program == current.Program(base) {
 		return false
 	}
@@ -28,7 +28,7 @@ func replacesCommand(base *deployment.Plugin, plugin *state.Plugin) bool {
 }
 
 // editCommand gives a container the flags of a stage's plugin.
-func editCommand(container yamlfile.Draft, base *deployment.Plugin, plugin *state.Plugin) error {
+func editCommand(container yamlfile.Draft, base *deployment.Plugin, plugin *state.PluginSetup) error {
 	if !replacesCommand(base, plugin) && maps.EqualFunc(plugin.Flags, current.Flags(base), slices.Equal) {
 		return nil
 	}
@@ -59,7 +59,7 @@ func editCommand(container yamlfile.Draft, base *deployment.Plugin, plugin *stat
 
 // flagWords returns a stage's flags as words of a pod, where today's words are base.Argv.
 // Each comment stays with its flag.
-func flagWords(words []yamlfile.Draft, base *deployment.Plugin, plugin *state.Plugin) ([]yamlfile.Draft, error) {
+func flagWords(words []yamlfile.Draft, base *deployment.Plugin, plugin *state.PluginSetup) ([]yamlfile.Draft, error) {
 	wordsOf, flag := map[string][]yamlfile.Draft{}, ""
 	for i, word := range base.Argv {
 		if strings.HasPrefix(word.Text, "-") {

@@ -112,7 +112,7 @@ func (s *stager) editMounts(spec, container yamlfile.Draft, stage *stageFiles) {
 	}
 }
 
-func changedVariables(base *deployment.Plugin, plugin *state.Plugin) []string {
+func changedVariables(base *deployment.Plugin, plugin *state.PluginSetup) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(plugin.Environment.Variables)), func(name string) bool {
 		value, set := base.Env[name]
 		return set && value == plugin.Environment.Variables[name]

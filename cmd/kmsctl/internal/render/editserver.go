@@ -57,7 +57,7 @@ func (s *stager) readServer() error {
 		v.edit.Config = s.show("kms-config", v.config)
 	}
 	for _, rule := range s.Today.Rules {
-		if i := slices.IndexFunc(rule.Providers, func(p state.Provider) bool { return p.Socket == s.Edited }); i >= 0 {
+		if i := slices.IndexFunc(rule.Providers, func(p state.BoundProvider) bool { return p.Socket == s.Edited }); i >= 0 {
 			v.endpoint = cmp.Or(v.endpoint, rule.Providers[i].Entry.Get("kms", "endpoint").Text())
 		}
 	}

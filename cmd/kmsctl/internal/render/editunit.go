@@ -19,7 +19,7 @@ var (
 	typeNotify = regexp.MustCompile(`(?m)^[ \t]*Type[ \t]*=[ \t]*notify[ \t]*$`)
 )
 
-func (s *stager) editUnit(plugin *state.Plugin) (string, error) {
+func (s *stager) editUnit(plugin *state.PluginSetup) (string, error) {
 	base := s.base
 	switch {
 	case base.Wrapper != "":

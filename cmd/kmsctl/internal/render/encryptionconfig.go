@@ -11,9 +11,9 @@ import (
 )
 
 // encryptionConfig writes a stage's rules. It leaves out today's comments, in which an old key may linger.
-func (s *stager) encryptionConfig(rules state.Rules) (string, error) {
+func (s *stager) encryptionConfig(rules state.BoundRules) (string, error) {
 	config := yamlfile.Map("apiVersion", "apiserver.config.k8s.io/v1", "kind", "EncryptionConfiguration")
-	add := func(resources []string, providers []state.Provider, toBeEncrypted bool) {
+	add := func(resources []string, providers []state.BoundProvider, toBeEncrypted bool) {
 		entry := yamlfile.Map()
 		for _, resource := range resources {
 			entry.Append("resources", yamlfile.Text(resource))
@@ -31,7 +31,7 @@ func (s *stager) encryptionConfig(rules state.Rules) (string, error) {
 		}
 		// A resource has the providers of all the rules that name it, in their order.
 		i++
-		lender, onlyIdentity := rules[i], []state.Provider{state.Identity}
+		lender, onlyIdentity := rules[i], []state.BoundProvider{state.Identity}
 		if !rule.Writer().Same(lender.Writer()) {
 			add(rule.Resources, onlyIdentity, false)
 		}
@@ -43,7 +43,7 @@ func (s *stager) encryptionConfig(rules state.Rules) (string, error) {
 	return yamlfile.Marshal(config)
 }
 
-func (s *stager) providerEntry(provider state.Provider, writesOnlyForNow bool) yamlfile.Draft {
+func (s *stager) providerEntry(provider state.BoundProvider, writesOnlyForNow bool) yamlfile.Draft {
 	switch {
 	case provider.New:
 		return yamlfile.Map().Set("kms", s.newKMSProvider(provider))
@@ -56,7 +56,7 @@ func (s *stager) providerEntry(provider state.Provider, writesOnlyForNow bool) y
 }
 
 // newKMSProvider takes its settings from the provider that it replaces, if there is one.
-func (s *stager) newKMSProvider(provider state.Provider) yamlfile.Draft {
+func (s *stager) newKMSProvider(provider state.BoundProvider) yamlfile.Draft {
 	kms, replaced := yamlfile.Map(), provider.Entry.Get("kms")
 	if provider.Kind == encconfig.KMSv2 {
 		kms.Set("apiVersion", yamlfile.Text("v2"))

@@ -62,7 +62,7 @@ type stager struct {
 type stageFiles struct {
 	plan.Stage
 	step            route.Step
-	plugin          *state.Plugin // nil if the stage has none
+	plugin          *state.PluginSetup // nil if the stage has none
 	installation    *Installation
 	program, config string // the plugin's pod or unit, and the EncryptionConfiguration
 	edit            plan.Edit
@@ -103,7 +103,7 @@ func Stages(c Change) (*Staged, error) {
 }
 
 // pluginAt returns the plugin whose files change, as it runs in step n, or nil.
-func (s *stager) pluginAt(n int) *state.Plugin { return s.Route.Steps[n].Plugins[s.Edited.Plugin] }
+func (s *stager) pluginAt(n int) *state.PluginSetup { return s.Route.Steps[n].Plugins[s.Edited.Plugin] }
 
 func (s *stager) lastStep() int { return len(s.Route.Steps) - 1 }
 
@@ -169,9 +169,9 @@ func (s *stager) describe(stage *stageFiles) {
 		p.Unit = path.Base(s.ManifestPath)
 	}
 	for i, rule := range stage.step.Rules {
-		described := plan.Rule{Resources: rule.Resources, Affected: s.Route.Affected[i]}
+		described := plan.RuleSummary{Resources: rule.Resources, Affected: s.Route.Affected[i]}
 		for _, provider := range rule.Providers {
-			entry := plan.Provider{Kind: string(provider.Kind), Name: provider.Name}
+			entry := plan.ProviderSummary{Kind: string(provider.Kind), Name: provider.Name}
 			if provider.Kind == encconfig.KMSv2 && provider.Socket == s.Edited {
 				entry.KeyID = p.KeyID
 			}

@@ -160,7 +160,7 @@ func (c *Cluster) ReadThrough(ctx context.Context, server Server, stage plan.Sta
 }
 
 // wanted returns what the servers must write a rule's resources with.
-func wanted(stage plan.Stage, rule plan.Rule, keyID string) cluster.Want {
+func wanted(stage plan.Stage, rule plan.RuleSummary, keyID string) cluster.Want {
 	writer := rule.Providers[0]
 	want := cluster.Want{Provider: cluster.ProviderName(writer.Kind)}
 	if stored.Provider(writer.Kind).IsKMS() {

@@ -181,8 +181,8 @@ func (d installer) shows(s sighting, stage int) bool {
 	}
 	now, before := d.Plan.Stages[stage], d.Plan.Stages[stage-1]
 	samePlugin := now.Plugin.Restart == plan.Unchanged && slices.Equal(now.Plugin.Args, before.Plugin.Args) && now.Plugin.Revision == before.Plugin.Revision
-	sameProviders := slices.EqualFunc(now.Rules, before.Rules, func(a, b plan.Rule) bool {
-		return slices.EqualFunc(a.Providers, b.Providers, func(p, q plan.Provider) bool { return p.Kind == q.Kind && p.Name == q.Name })
+	sameProviders := slices.EqualFunc(now.Rules, before.Rules, func(a, b plan.RuleSummary) bool {
+		return slices.EqualFunc(a.Providers, b.Providers, func(p, q plan.ProviderSummary) bool { return p.Kind == q.Kind && p.Name == q.Name })
 	})
 	// A machine that Cluster API rebuilt has all of a stage, but kops keeps the configuration apart.
 	rebuilt := d.Plan.Target == render.ClusterAPI && s.left(s.plugins, stage-1)

@@ -150,7 +150,7 @@ func TestRestart(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, c, 1, func(t *testing.T, w *world) {
 				began := time.Now()
-				w.with(func() { w.objects[3], w.mayNotRead = object{provider: plan.Provider{Kind: "aescbc"}}, true })
+				w.with(func() { w.objects[3], w.mayNotRead = object{provider: plan.ProviderSummary{Kind: "aescbc"}}, true })
 				_, err := w.run(restart)
 				if wantError(t, err, "nothing was restarted", "object 3"); len(w.changes) > 0 {
 					t.Fatalf("it made the changes %q", w.changes)

@@ -24,7 +24,7 @@ import (
 
 // An object is a Secret in the simulated etcd.
 type object struct {
-	provider plan.Provider
+	provider plan.ProviderSummary
 	plugin   int // the stage of the plugin that wrapped its key
 	// stuck says that no rewrite reaches it.
 	stuck bool
@@ -133,7 +133,7 @@ func (w *world) tick() {
 	}
 }
 
-func isKMS(p plan.Provider) bool { return strings.HasPrefix(p.Kind, "kms:") }
+func isKMS(p plan.ProviderSummary) bool { return strings.HasPrefix(p.Kind, "kms:") }
 
 func (w *world) write(n *simNode, i int) {
 	provider := w.plan.Stages[n.server.stage].Rules[0].Providers[0]
@@ -153,10 +153,10 @@ func (w *world) pluginReads(reader, writer int) bool {
 		(same(flags.Keys[0].Context) || slices.ContainsFunc(flags.PreviousContexts, same))
 }
 
-func alike(a, b plan.Provider) bool { return a.Kind == b.Kind && a.Name == b.Name }
+func alike(a, b plan.ProviderSummary) bool { return a.Kind == b.Kind && a.Name == b.Name }
 
 func (w *world) reads(server, plugin int, o object) bool {
-	return slices.ContainsFunc(w.plan.Stages[server].Rules[0].Providers, func(p plan.Provider) bool { return alike(p, o.provider) }) &&
+	return slices.ContainsFunc(w.plan.Stages[server].Rules[0].Providers, func(p plan.ProviderSummary) bool { return alike(p, o.provider) }) &&
 		(!isKMS(o.provider) || w.pluginReads(plugin, o.plugin))
 }
 

@@ -124,11 +124,11 @@ func (d *draft) describe(s *plan.Stage) {
 	s.Config = plan.Digest(content(config))
 	for i, rule := range must.Get(encconfig.Parse(config, content(config))) {
 		if i == len(s.Rules) {
-			s.Rules = append(s.Rules, plan.Rule{})
+			s.Rules = append(s.Rules, plan.RuleSummary{})
 		}
 		s.Rules[i].Resources, s.Rules[i].Providers = rule.Resources, nil
 		for _, p := range rule.Providers {
-			s.Rules[i].Providers = append(s.Rules[i].Providers, plan.Provider{Kind: string(p.Kind), Name: p.Name})
+			s.Rules[i].Providers = append(s.Rules[i].Providers, plan.ProviderSummary{Kind: string(p.Kind), Name: p.Name})
 		}
 	}
 }

@@ -94,7 +94,7 @@ func (j *judge) adoptUnreadService(s *stage) error {
 }
 
 // takeDescription takes the flags and the key id from plan.json.
-func (p *plugin) takeDescription(described plan.Plugin) (err error) {
+func (p *plugin) takeDescription(described plan.PluginComponent) (err error) {
 	if p.config, err = config.Parse(described.Args); err != nil {
 		return fmt.Errorf("the plugin's flags:\n%w", err)
 	}
@@ -103,7 +103,7 @@ func (p *plugin) takeDescription(described plan.Plugin) (err error) {
 	return nil
 }
 
-func (p *plugin) readSockets(described plan.Plugin) {
+func (p *plugin) readSockets(described plan.PluginComponent) {
 	p.sockets = nil
 	for _, key := range p.config.Keys {
 		s := &socket{plugin: p, Key: key, key: key.Name, place: deployment.Place{Path: key.Socket}}

@@ -67,7 +67,7 @@ func (o *options) pluginImage() string {
 	return usertext.Tidy(o.wanted.Image)
 }
 
-func (o *options) readNodes(ctx context.Context) ([]configure.Node, error) {
+func (o *options) readNodes(ctx context.Context) ([]configure.NodeFiles, error) {
 	if err := o.rollout.UsePods(ctx, o.pluginImage()); err != nil {
 		return nil, err
 	}
@@ -77,9 +77,9 @@ func (o *options) readNodes(ctx context.Context) ([]configure.Node, error) {
 	}
 	o.rollout.Note("reading the files of " + strings.Join(names, ", "))
 	answers, err := o.rollout.Ask(ctx, names, node.Request{Action: node.Files})
-	nodes := make([]configure.Node, len(names))
+	nodes := make([]configure.NodeFiles, len(names))
 	for i, answer := range answers {
-		nodes[i] = configure.Node{Name: names[i], Files: answer.Files, LastPlan: answer.LastPlan}
+		nodes[i] = configure.NodeFiles{Name: names[i], Files: answer.Files, LastPlan: answer.LastPlan}
 	}
 	return nodes, err
 }
@@ -117,7 +117,7 @@ func withGrants(denied error, grants []render.Grant) error {
 	return fmt.Errorf("%w\n\nThe nodes need this policy. Set NODE_ROLE to the IAM role that the plugin starts with, run this, and then configure again:%s", denied, &commands)
 }
 
-func (o *options) resume(cmd *cobra.Command, record *rollout.Record, n configure.Node) error {
+func (o *options) resume(cmd *cobra.Command, record *rollout.Record, n configure.NodeFiles) error {
 	if len(o.typed) > 0 {
 		if err := configure.CheckResumes(record, n, o.wanted); err != nil {
 			return err

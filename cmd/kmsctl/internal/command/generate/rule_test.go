@@ -307,7 +307,7 @@ func possible(n modelNode) (values []storedValue) {
 }
 
 func affected(stage plan.Stage, resource string) bool {
-	i := slices.IndexFunc(stage.Rules, func(r plan.Rule) bool { return slices.Contains(r.Resources, resource) })
+	i := slices.IndexFunc(stage.Rules, func(r plan.RuleSummary) bool { return slices.Contains(r.Resources, resource) })
 	return i >= 0 && stage.Rules[i].Affected
 }
 

@@ -28,7 +28,7 @@ type Cluster struct {
 	Installer, Server *deployment.Node
 
 	Config *deployment.EncryptionConfig // nil if there is none
-	Rules  state.Rules
+	Rules  state.BoundRules
 
 	// Plugins holds each by the name that Rules have for it.
 	Plugins map[string]*deployment.Plugin

@@ -26,9 +26,9 @@ func (c *Cluster) Others() (others []*deployment.Plugin) {
 
 // State returns how the nodes run, as far as their manifests and units say.
 func (c *Cluster) State() state.State {
-	s := state.State{Plugins: map[string]*state.Plugin{}, Rules: c.Rules}
+	s := state.State{Plugins: map[string]*state.PluginSetup{}, Rules: c.Rules}
 	for name, running := range c.Plugins {
-		plugin := state.NewPlugin(Flags(running))
+		plugin := state.NewPluginSetup(Flags(running))
 		plugin.Program, plugin.Environment.Variables = Program(running), running.Env
 		plugin.Environment.SELinux = running.Pod != nil && running.Pod.Security(running.Container, "seLinuxOptions", "type").Exists()
 		s.Plugins[name] = plugin
@@ -99,7 +99,7 @@ func plannable(p *deployment.Plugin) error {
 
 // SurelyOurs reports whether kubernetes-sigs/aws-encryption-provider could not run as this plugin does.
 func SurelyOurs(running *deployment.Plugin) bool {
-	return state.NewPlugin(Flags(running)).NeedsOurBuild() || running.Unit != nil && running.Unit.Notifies()
+	return state.NewPluginSetup(Flags(running)).NeedsOurBuild() || running.Unit != nil && running.Unit.Notifies()
 }
 
 // Flags returns a plugin's flags, in the spelling that every build accepts.

@@ -60,9 +60,9 @@ func (c *Cluster) CheckUnused(plugin *deployment.Plugin) error {
 func (c *Cluster) readRules() error {
 	const runCheck = "run 'kmsctl check' on today's files"
 	for _, entry := range c.entries() {
-		rule := state.Rule{Resources: entry.Resources}
+		rule := state.BoundRule{Resources: entry.Resources}
 		for _, given := range entry.Providers {
-			provider := state.Provider{Kind: given.Kind, Name: given.Name, Socket: c.socketOf(given), Entry: given.Entry}
+			provider := state.BoundProvider{Kind: given.Kind, Name: given.Name, Socket: c.socketOf(given), Entry: given.Entry}
 			switch {
 			case given.Kind == encconfig.Unknown:
 				return fmt.Errorf("%s: this is not one provider; %s", given.Entry.Pos(), runCheck)

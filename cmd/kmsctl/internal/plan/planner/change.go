@@ -143,7 +143,7 @@ func (c *changer) findRoute() (err error) {
 	return err
 }
 
-func (c *changer) wantedNewPlugin() (*state.Plugin, error) {
+func (c *changer) wantedNewPlugin() (*state.PluginSetup, error) {
 	if c.options.ToUpstream {
 		return nil, errors.New("--to-upstream: no plugin is among today's files")
 	}
@@ -152,10 +152,10 @@ func (c *changer) wantedNewPlugin() (*state.Plugin, error) {
 	if err := c.readInstallation(); err != nil {
 		return nil, err
 	}
-	return c.wanted(state.NewPlugin(config.Values(c.flags)), 0), nil
+	return c.wanted(state.NewPluginSetup(config.Values(c.flags)), 0), nil
 }
 
-func (c *changer) wantedRunningPlugin() (*state.Plugin, error) {
+func (c *changer) wantedRunningPlugin() (*state.PluginSetup, error) {
 	old := c.today.Plugins[c.edited.Plugin]
 	if err := c.readRunningFiles(c.now, old); err != nil {
 		return nil, err

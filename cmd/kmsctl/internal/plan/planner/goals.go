@@ -12,7 +12,7 @@ import (
 // This file says what becomes of each rule.
 
 // separate gives the entries rules of their own, wherever leave says that the rest of their rule is to stay as it is.
-func (c *changer) separate(entries []string, leave func(state.Rule) bool) {
+func (c *changer) separate(entries []string, leave func(state.BoundRule) bool) {
 	ruleOf := func(entry string) int { return c.today.Rules.For(encconfig.ParseResource(entry), encconfig.Newest) }
 	for len(entries) > 0 {
 		from := ruleOf(entries[0])
@@ -37,9 +37,9 @@ func (c *changer) wantEncryption(wanted *route.Wanted) {
 	// Secrets come out of an exemption even if a wildcard that was asked for covers them.
 	asked := withSecrets(c.Resources)
 	if c.today.Rules.For(encconfig.Secrets, encconfig.Newest) >= 0 {
-		c.separate([]string{"secrets"}, state.Rule.IsExemption)
+		c.separate([]string{"secrets"}, state.BoundRule.IsExemption)
 	}
-	c.separate(asked, state.Rule.IsExemption)
+	c.separate(asked, state.BoundRule.IsExemption)
 
 	api := encconfig.KMSv1
 	if c.KMSv2 {
@@ -73,8 +73,8 @@ func (c *changer) isAskedFor(entry string) bool {
 
 // apiFor returns the KMS API with which a rule is to write through a socket: the
 // one that was asked for, or else the one that it has there, or else usual.
-func (c *changer) apiFor(rule state.Rule, socket state.Socket, usual encconfig.Kind) encconfig.Kind {
-	if i := slices.IndexFunc(rule.Providers, func(p state.Provider) bool { return p.Socket == socket }); i >= 0 && !c.asksForAPI {
+func (c *changer) apiFor(rule state.BoundRule, socket state.Socket, usual encconfig.Kind) encconfig.Kind {
+	if i := slices.IndexFunc(rule.Providers, func(p state.BoundProvider) bool { return p.Socket == socket }); i >= 0 && !c.asksForAPI {
 		return rule.Providers[i].Kind
 	}
 	return usual

@@ -97,7 +97,7 @@ func (c *changer) separateToDecrypt() (entries []string, err error) {
 	if len(entries) == 0 && len(c.Resources) > 0 {
 		c.warn(resourcesFlag, "no rule encrypts "+strings.Join(c.Resources, ", "), "give the names that the EncryptionConfiguration has")
 	}
-	c.separate(entries, func(rule state.Rule) bool { return !rule.IsExemption() })
+	c.separate(entries, func(rule state.BoundRule) bool { return !rule.IsExemption() })
 	return entries, nil
 }
 
@@ -107,7 +107,7 @@ func (c *changer) isEncrypted(entry string) bool {
 
 func isWildcard(entry string) bool { return strings.HasPrefix(entry, "*") }
 
-func inseparable(entry string, rule state.Rule) error {
+func inseparable(entry string, rule state.BoundRule) error {
 	all := strings.Join(rule.Resources, ",")
 	return fmt.Errorf("--resources: %s shares a kms provider with the rest of %s, and with a wildcard kube-apiserver has no way to read it under a rule of its own; "+
 		"decrypt all of it with --resources '%[2]s', and then encrypt what should be", entry, all)

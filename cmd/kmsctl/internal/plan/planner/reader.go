@@ -86,7 +86,7 @@ func (r *reader) readInstallation() error {
 	if len(r.problems) > 0 {
 		return r.problems
 	}
-	plugin := r.wanted(state.NewPlugin(config.Values(r.flags)), 0)
+	plugin := r.wanted(state.NewPluginSetup(config.Values(r.flags)), 0)
 	r.Args, r.KeyID = plugin.Flags.Args(), plugin.KeyID(0)
 	r.addWarnings(plugin.Config)
 	return plugin.Problem

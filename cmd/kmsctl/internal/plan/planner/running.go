@@ -14,7 +14,7 @@ import (
 )
 
 // readRunningFiles gives today's plugin the content of the files that it reads, and takes them as delivered.
-func (r *reader) readRunningFiles(now *current.Cluster, old *state.Plugin) error {
+func (r *reader) readRunningFiles(now *current.Cluster, old *state.PluginSetup) error {
 	running := now.Plugin()
 	files := map[string]string{render.RecipientsFile: running.Config.RecoveryRecipientsFile, render.KEKFile: running.Config.KEKFile}
 	if running.Env[caBundleVariable] == render.CABundlePath {

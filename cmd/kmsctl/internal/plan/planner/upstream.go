@@ -12,7 +12,7 @@ import (
 )
 
 // changeToUpstream leaves the flags that kubernetes-sigs/aws-encryption-provider knows.
-func (r *reader) changeToUpstream(running *deployment.Plugin, old *state.Plugin) {
+func (r *reader) changeToUpstream(running *deployment.Plugin, old *state.PluginSetup) {
 	if r.program() == old.Program {
 		r.refuse("to-upstream", "the program would stay as it is", "name that project's build with --image, or for systemd with --binary")
 	}

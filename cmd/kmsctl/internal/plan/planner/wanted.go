@@ -19,7 +19,7 @@ import (
 // This file lays the flags that were typed over a plugin that already runs.
 
 // readChange applies the options to today's plugin, and fills in that one's key.
-func (r *reader) readChange(now *current.Cluster, old *state.Plugin) {
+func (r *reader) readChange(now *current.Cluster, old *state.PluginSetup) {
 	running, socket, typed := now.Plugin(), now.Socket.Position, r.options.Daemon
 	r.Image, r.Binary = old.Program, old.Program
 	if r.Target.Unit && r.options.Binary != "" || !r.Target.Unit && r.options.Image != "" {
@@ -123,8 +123,8 @@ func (r *reader) keepServingFlags(running *deployment.Plugin, socket int) {
 }
 
 // wanted returns the plugin that the options ask for. Its other sockets keep the keys that they have in was.
-func (r *reader) wanted(was *state.Plugin, socket int) *state.Plugin {
-	plugin := state.NewPlugin(config.Values(r.flags))
+func (r *reader) wanted(was *state.PluginSetup, socket int) *state.PluginSetup {
+	plugin := state.NewPluginSetup(config.Values(r.flags))
 	plugin.Keys = slices.Clone(was.Keys)
 	plugin.Keys[socket], plugin.Program, plugin.Upstream = r.arns[0], r.program(), r.options.ToUpstream
 	plugin.Environment = state.Environment{Variables: r.Env, CABundle: r.Delivered[render.CABundleFile].Content, SELinux: r.SELinux}

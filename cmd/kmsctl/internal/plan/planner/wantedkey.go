@@ -14,7 +14,7 @@ import (
 )
 
 // changeKey finds the ARNs of today's key and the wanted one, and lets go of what went with today's.
-func (r *reader) changeKey(running *deployment.Plugin, old *state.Plugin, socket int) {
+func (r *reader) changeKey(running *deployment.Plugin, old *state.PluginSetup, socket int) {
 	typed := func(flag string) string { return usertext.Tidy(strings.Join(r.options.Daemon[flag], ",")) }
 	was, wasRegion := running.Config.Keys[socket].Name, r.todaysRegion(running)
 	key, err := keyname.Parse(cmp.Or(typed("key"), was.String()))

@@ -102,7 +102,7 @@ func (r Route) ruleChange(i int) string {
 	return ""
 }
 
-func pluginDifferences(old, final *state.Plugin) (changes []string) {
+func pluginDifferences(old, final *state.PluginSetup) (changes []string) {
 	var told []string // the flags that need no other mention
 	from := func(what, was, now, flag string) {
 		if was != now {

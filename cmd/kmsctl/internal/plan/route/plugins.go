@@ -13,7 +13,7 @@ import (
 
 // pluginChange is how one plugin runs today, and in each stage.
 type pluginChange struct {
-	old, read, write, final *state.Plugin
+	old, read, write, final *state.PluginSetup
 	// sockets says what that means for the data of each.
 	sockets []socketChange
 }
@@ -28,11 +28,11 @@ type socketChange struct {
 }
 
 // unchanged is the change of a plugin that runs in one way throughout.
-func unchanged(plugin *state.Plugin) pluginChange {
+func unchanged(plugin *state.PluginSetup) pluginChange {
 	return pluginChange{plugin, plugin, plugin, plugin, make([]socketChange, len(plugin.Keys))}
 }
 
-func changePlugin(name string, today state.State, final *state.Plugin, wanted Wanted) (pluginChange, error) {
+func changePlugin(name string, today state.State, final *state.PluginSetup, wanted Wanted) (pluginChange, error) {
 	old := today.Plugins[name]
 	if !today.Rules.Use(name) || final.Same(old) && wanted.RewriteAll != name { // no data depends on the difference
 		return unchanged(final), nil
@@ -89,7 +89,7 @@ func (c pluginChange) changeKeyID(socket int) {
 	}
 }
 
-func writesV2(goals []Goal, rules state.Rules, socket state.Socket) bool {
+func writesV2(goals []Goal, rules state.BoundRules, socket state.Socket) bool {
 	for i, goal := range goals {
 		if goal = goal.of(rules[i]); goal.Socket == socket && goal.Kind == encconfig.KMSv2 {
 			return true
@@ -140,8 +140,8 @@ func (cs pluginChanges) mustLearnFirst() bool {
 }
 
 // at returns the plugins of a stage.
-func (cs pluginChanges) at(purpose plan.Purpose) map[string]*state.Plugin {
-	plugins := map[string]*state.Plugin{}
+func (cs pluginChanges) at(purpose plan.Purpose) map[string]*state.PluginSetup {
+	plugins := map[string]*state.PluginSetup{}
 	for name, c := range cs {
 		switch {
 		case purpose == plan.Write:

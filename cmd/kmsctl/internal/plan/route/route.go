@@ -19,7 +19,7 @@ import (
 // Wanted is the state to reach.
 type Wanted struct {
 	// Plugins are those that run at the end. A plugin keeps its sockets.
-	Plugins map[string]*state.Plugin
+	Plugins map[string]*state.PluginSetup
 	// Goals has one for each of today's rules.
 	Goals []Goal
 	// RewriteAll names a plugin all of whose data is to be written again, even if its flags give no reason.
@@ -84,7 +84,7 @@ func Find(today state.State, wanted Wanted) (Route, error) {
 	r.add(purpose, final.Plugins, final.Rules)
 
 	left := maps.Clone(r.last().Plugins)
-	maps.DeleteFunc(left, func(name string, _ *state.Plugin) bool { return wanted.Plugins[name] == nil })
+	maps.DeleteFunc(left, func(name string, _ *state.PluginSetup) bool { return wanted.Plugins[name] == nil })
 	r.add(plan.Remove, left, final.Rules)
 	return r, r.check()
 }
@@ -98,7 +98,7 @@ func (r Route) Today() state.State { return r.Steps[0].State }
 func (r Route) Final() state.State { return r.last().State }
 
 // add appends a step, unless it would change nothing.
-func (r *Route) add(purpose plan.Purpose, plugins map[string]*state.Plugin, rules state.Rules) {
+func (r *Route) add(purpose plan.Purpose, plugins map[string]*state.PluginSetup, rules state.BoundRules) {
 	before, step := r.last().State, Step{State: state.State{Plugins: plugins, Rules: rules}, Purpose: purpose}
 	for name, plugin := range plugins {
 		running := before.Plugins[name]

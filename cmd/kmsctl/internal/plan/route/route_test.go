@@ -18,17 +18,17 @@ const (
 	farKey = "arn:aws:kms:us-east-1:111122223333:key/dddddddd-1111-2222-3333-444444444444"
 )
 
-func plugin(keys string, flags ...string) *state.Plugin {
-	return state.NewPlugin(config.Split(append(flags, "--key="+keys, "--listen=/a.sock,/b.sock")))
+func plugin(keys string, flags ...string) *state.PluginSetup {
+	return state.NewPluginSetup(config.Split(append(flags, "--key="+keys, "--listen=/a.sock,/b.sock")))
 }
 
 // today has two plugins with two sockets each, and a rule for each socket. The first ones speak KMS v2.
 func today() state.State {
-	s := state.State{Plugins: map[string]*state.Plugin{"one": plugin(keyA + "," + keyA), "two": plugin(keyA + "," + keyA)}}
+	s := state.State{Plugins: map[string]*state.PluginSetup{"one": plugin(keyA + "," + keyA), "two": plugin(keyA + "," + keyA)}}
 	for _, name := range s.PluginNames() {
 		for position, kind := range []encconfig.Kind{encconfig.KMSv2, encconfig.KMSv1} {
-			provider := state.Provider{Kind: kind, Name: fmt.Sprint(name, position), Socket: state.Socket{Plugin: name, Position: position}}
-			s.Rules = append(s.Rules, state.Rule{Resources: []string{provider.Name}, Providers: []state.Provider{provider}})
+			provider := state.BoundProvider{Kind: kind, Name: fmt.Sprint(name, position), Socket: state.Socket{Plugin: name, Position: position}}
+			s.Rules = append(s.Rules, state.BoundRule{Resources: []string{provider.Name}, Providers: []state.BoundProvider{provider}})
 		}
 	}
 	return s
@@ -44,7 +44,7 @@ func outline(r Route) string {
 
 func TestNoSocketIsSpecial(t *testing.T) {
 	for name, c := range map[string]struct {
-		wanted         *state.Plugin
+		wanted         *state.PluginSetup
 		steps, affects string
 	}{
 		"nothing":            {plugin(keyA + "," + keyA), "today", "false false"},
@@ -66,7 +66,7 @@ func TestNoSocketIsSpecial(t *testing.T) {
 }
 
 func TestAKeyIsRetiredOnceNoSocketNamesIt(t *testing.T) {
-	wanted := Wanted{Plugins: map[string]*state.Plugin{"one": plugin(keyB + "," + keyB), "two": plugin(keyB + "," + keyB)}, Goals: make([]Goal, 4)}
+	wanted := Wanted{Plugins: map[string]*state.PluginSetup{"one": plugin(keyB + "," + keyB), "two": plugin(keyB + "," + keyB)}, Goals: make([]Goal, 4)}
 	must.Equal(t, "retired", fmt.Sprint(must.Get(Find(today(), wanted)).RetiredKeys()), "["+keyA+"]")
 	wanted.Plugins["two"] = plugin(keyB + ",alias/any")
 	must.Equal(t, "beside an alias", len(must.Get(Find(today(), wanted)).RetiredKeys()), 0)

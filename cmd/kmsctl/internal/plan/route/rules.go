@@ -10,20 +10,20 @@ import (
 
 // ruleChanges holds the rules of each stage.
 type ruleChanges struct {
-	read, write, final state.Rules
+	read, write, final state.BoundRules
 	affected           []bool
 	moves              bool // what some rule writes changes
 }
 
 // of fills in a goal that keeps a rule's writer.
-func (g Goal) of(rule state.Rule) Goal {
+func (g Goal) of(rule state.BoundRule) Goal {
 	if g.Socket.Plugin == "" && !g.Plaintext {
 		g.Socket, g.Kind = rule.Writer().Socket, rule.Writer().Kind
 	}
 	return g
 }
 
-func changeRules(today state.Rules, goals []Goal, plugins pluginChanges) (c ruleChanges) {
+func changeRules(today state.BoundRules, goals []Goal, plugins pluginChanges) (c ruleChanges) {
 	names := takenNames(today)
 	for i, rule := range today {
 		goal := goals[i].of(rule)
@@ -32,7 +32,7 @@ func changeRules(today state.Rules, goals []Goal, plugins pluginChanges) (c rule
 		moves := !writer.Same(rule.Writer()) || writer.Kind == encconfig.KMSv2 && socket.newKeyID
 
 		readers := slices.DeleteFunc(slices.Clone(rule.Providers), writer.Same)
-		kept := slices.DeleteFunc(slices.Clone(readers), func(reader state.Provider) bool {
+		kept := slices.DeleteFunc(slices.Clone(readers), func(reader state.BoundProvider) bool {
 			superseded := reader.IsIdentity() || reader.Same(rule.Writer()) || reader.Socket == writer.Socket
 			return goal.Prune || goal.Plaintext || moves && superseded
 		})
@@ -42,10 +42,10 @@ func changeRules(today state.Rules, goals []Goal, plugins pluginChanges) (c rule
 		}
 		write.Providers, final.Providers = slices.Insert(readers, 0, writer), slices.Insert(kept, 0, writer)
 		if rule.Borrows && moves { // what it borrows stays whole, behind the writer
-			write.Providers = slices.Concat([]state.Provider{writer}, rule.Providers)
+			write.Providers = slices.Concat([]state.BoundProvider{writer}, rule.Providers)
 		}
 
-		dependsOnChange := slices.ContainsFunc(rule.Providers, func(p state.Provider) bool {
+		dependsOnChange := slices.ContainsFunc(rule.Providers, func(p state.BoundProvider) bool {
 			return plugins.of(p.Socket).outdated || plugins.of(p.Socket).narrows
 		})
 		c.read, c.write, c.final = append(c.read, read), append(c.write, write), append(c.final, final)
@@ -56,20 +56,20 @@ func changeRules(today state.Rules, goals []Goal, plugins pluginChanges) (c rule
 }
 
 // writerFor returns the provider that a rule is to write with.
-func writerFor(rule state.Rule, goal Goal, socket socketChange, names providerNames) state.Provider {
+func writerFor(rule state.BoundRule, goal Goal, socket socketChange, names providerNames) state.BoundProvider {
 	switch {
 	case goal.Plaintext:
 		return state.Identity
 	case goal.Socket.Plugin == "":
 		return rule.Writer()
 	}
-	onSocket := slices.DeleteFunc(slices.Clone(rule.Providers), func(p state.Provider) bool { return p.Socket != goal.Socket })
+	onSocket := slices.DeleteFunc(slices.Clone(rule.Providers), func(p state.BoundProvider) bool { return p.Socket != goal.Socket })
 	// KMS v1 has no key id, so only a new name makes the old data stale.
 	needsNewName := goal.Kind == encconfig.KMSv1 && socket.outdated
-	if i := slices.IndexFunc(onSocket, func(p state.Provider) bool { return p.Kind == goal.Kind }); i >= 0 && !needsNewName {
+	if i := slices.IndexFunc(onSocket, func(p state.BoundProvider) bool { return p.Kind == goal.Kind }); i >= 0 && !needsNewName {
 		return onSocket[i]
 	}
-	writer := state.Provider{Kind: goal.Kind, Name: names.next(goal.Kind), Socket: goal.Socket, New: true}
+	writer := state.BoundProvider{Kind: goal.Kind, Name: names.next(goal.Kind), Socket: goal.Socket, New: true}
 	if len(onSocket) > 0 {
 		writer.Entry = onSocket[0].Entry
 	}
@@ -79,7 +79,7 @@ func writerFor(rule state.Rule, goal Goal, socket socketChange, names providerNa
 // providerNames holds those that something may be stored under.
 type providerNames map[string]bool
 
-func takenNames(rules state.Rules) providerNames {
+func takenNames(rules state.BoundRules) providerNames {
 	taken := providerNames{}
 	for _, rule := range rules {
 		for _, provider := range rule.Providers {

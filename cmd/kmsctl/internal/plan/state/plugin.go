@@ -12,9 +12,9 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
 )
 
-// Plugin is one way to run the daemon. States share a Plugin for as long as it
+// PluginSetup is one way to run the daemon. States share a Plugin for as long as it
 // needs no restart, so Clone one before a change.
-type Plugin struct {
+type PluginSetup struct {
 	// Flags are as its file has them, Config is what the daemon makes of them,
 	// and Problem is why it would refuse them. Only Set and SetFlags change these.
 	Flags   config.Values
@@ -47,9 +47,9 @@ func (e Environment) Equal(other Environment) bool {
 	return maps.Equal(e.Variables, other.Variables) && e.CABundle == other.CABundle && e.SELinux == other.SELinux
 }
 
-// NewPlugin returns a plugin with these flags, whose Keys are as they name them.
-func NewPlugin(flags config.Values) *Plugin {
-	p := &Plugin{}
+// NewPluginSetup returns a plugin with these flags, whose Keys are as they name them.
+func NewPluginSetup(flags config.Values) *PluginSetup {
+	p := &PluginSetup{}
 	p.SetFlags(flags)
 	for _, key := range p.Config.Keys {
 		p.Keys = append(p.Keys, key.Name)
@@ -58,41 +58,41 @@ func NewPlugin(flags config.Values) *Plugin {
 }
 
 // SetFlags replaces all the flags.
-func (p *Plugin) SetFlags(flags config.Values) {
+func (p *PluginSetup) SetFlags(flags config.Values) {
 	p.Flags = maps.Clone(flags)
 	maps.DeleteFunc(p.Flags, func(_ string, values []string) bool { return len(values) == 0 })
 	p.Config, p.Problem = config.Parse(p.Flags.Args())
 }
 
 // Set replaces the values of one flag. Without any it removes the flag.
-func (p *Plugin) Set(flag string, values ...string) {
+func (p *PluginSetup) Set(flag string, values ...string) {
 	flags := maps.Clone(p.Flags)
 	flags[flag] = values
 	p.SetFlags(flags)
 }
 
 // Clone returns a plugin that can be changed.
-func (p *Plugin) Clone() *Plugin {
+func (p *PluginSetup) Clone() *PluginSetup {
 	copied := *p
 	copied.Keys = slices.Clone(p.Keys)
 	return &copied
 }
 
 // Same reports whether two plugins run alike, however their flags are spelt.
-func (p *Plugin) Same(other *Plugin) bool {
+func (p *PluginSetup) Same(other *PluginSetup) bool {
 	return other != nil && len(p.Config.Differences(other.Config, config.Every)) == 0 && slices.EqualFunc(p.KEKs, other.KEKs, slices.Equal) &&
 		p.RecipientsDigest == other.RecipientsDigest && p.Program == other.Program && p.Upstream == other.Upstream &&
 		p.Environment.Equal(other.Environment)
 }
 
 // NeedsOurBuild reports whether kubernetes-sigs/aws-encryption-provider would refuse one of the flags.
-func (p *Plugin) NeedsOurBuild() bool {
+func (p *PluginSetup) NeedsOurBuild() bool {
 	return slices.ContainsFunc(slices.Collect(maps.Keys(p.Flags)), func(flag string) bool { return !config.KnownUpstream(flag) })
 }
 
 // SameCaller reports whether KMS sees both as one caller, so that a grant to one is a grant to the other.
-func (p *Plugin) SameCaller(other *Plugin) bool {
-	identity := func(plugin *Plugin) map[string]string {
+func (p *PluginSetup) SameCaller(other *PluginSetup) bool {
+	identity := func(plugin *PluginSetup) map[string]string {
 		variables := maps.Clone(plugin.Environment.Variables)
 		maps.DeleteFunc(variables, func(name, _ string) bool {
 			return !strings.HasPrefix(name, "AWS_") || name == "AWS_CA_BUNDLE" || strings.HasPrefix(name, "AWS_USE_")
@@ -123,7 +123,7 @@ func (w Wrapping) SameKeyAndContext(other Wrapping) bool {
 }
 
 // Wrapping returns how a socket writes.
-func (p *Plugin) Wrapping(socket int) Wrapping {
+func (p *PluginSetup) Wrapping(socket int) Wrapping {
 	w := Wrapping{Key: p.Keys[socket], Context: config.FormatContext(p.Config.Keys[socket].Context), Envelope: p.Config.Format == ciphertext.Envelope}
 	if w.Envelope && len(p.KEKs) > 0 {
 		w.KEK = kekfile.Digest(p.KEKs[0])
@@ -132,7 +132,7 @@ func (p *Plugin) Wrapping(socket int) Wrapping {
 }
 
 // KeyID returns a socket's v2 key id, less the mark of --track-key-material.
-func (p *Plugin) KeyID(socket int) string {
+func (p *PluginSetup) KeyID(socket int) string {
 	name, w := p.Config.Keys[socket].Name, p.Wrapping(socket)
 	if name.IsAlias() && !p.Upstream {
 		name = w.Key

@@ -19,7 +19,7 @@ const (
 
 // home returns a name in the account and region where a socket looks for keys.
 // One whose ARN is not known is taken to share the account of another socket's.
-func (p *Plugin) home(socket int) keyname.Name {
+func (p *PluginSetup) home(socket int) keyname.Name {
 	i := slices.IndexFunc(p.Keys, keyname.Name.IsARN)
 	if p.Keys[socket].IsARN() || i < 0 {
 		return p.Keys[socket]
@@ -28,20 +28,20 @@ func (p *Plugin) home(socket int) keyname.Name {
 }
 
 // atHome reports whether a socket's Decrypt that names no key can reach this one.
-func (p *Plugin) atHome(socket int, key keyname.Name) bool {
+func (p *PluginSetup) atHome(socket int, key keyname.Name) bool {
 	home := p.home(socket)
 	return key.Partition == home.Partition && key.Region == home.Region && key.Account == home.Account
 }
 
-func (p *Plugin) readsAnyKeyAtHome() bool { return len(p.Config.AllowedKeys) == 0 }
+func (p *PluginSetup) readsAnyKeyAtHome() bool { return len(p.Config.AllowedKeys) == 0 }
 
-func (p *Plugin) readsKey(socket int, key keyname.Name) bool {
+func (p *PluginSetup) readsKey(socket int, key keyname.Name) bool {
 	allowed := p.readsAnyKeyAtHome() || Holds(p.Config.AllowedKeys, key)
 	return sameKey(p.Keys[socket], key) || Holds(p.Config.PreviousKeys, key) || allowed && p.atHome(socket, key)
 }
 
 // NamedKeys returns the keys that a socket reads and that the flags name, its own first.
-func (p *Plugin) NamedKeys(socket int) []keyname.Name {
+func (p *PluginSetup) NamedKeys(socket int) []keyname.Name {
 	keys, home := []keyname.Name{p.Keys[socket]}, p.home(socket)
 	for _, key := range slices.Concat(p.Config.PreviousKeys, p.Config.AllowedKeys) {
 		if !key.IsARN() {
@@ -55,7 +55,7 @@ func (p *Plugin) NamedKeys(socket int) []keyname.Name {
 }
 
 // contexts returns each that a socket reads under.
-func (p *Plugin) contexts(socket int) []string {
+func (p *PluginSetup) contexts(socket int) []string {
 	key := p.Config.Keys[socket]
 	contexts := []string{config.FormatContext(key.Context)}
 	for _, previous := range p.Config.PreviousContexts {
@@ -68,22 +68,22 @@ func (p *Plugin) contexts(socket int) []string {
 }
 
 // MissingKeys returns the NamedKeys of another plugin's socket that this one's does not read.
-func (p *Plugin) MissingKeys(socket int, other *Plugin) []keyname.Name {
+func (p *PluginSetup) MissingKeys(socket int, other *PluginSetup) []keyname.Name {
 	return slices.DeleteFunc(other.NamedKeys(socket), func(key keyname.Name) bool { return p.readsKey(socket, key) })
 }
 
 // MissingContexts returns the contexts that another plugin's socket reads under, and this one's does not.
-func (p *Plugin) MissingContexts(socket int, other *Plugin) []string {
+func (p *PluginSetup) MissingContexts(socket int, other *PluginSetup) []string {
 	return slices.DeleteFunc(other.contexts(socket), func(context string) bool { return slices.Contains(p.contexts(socket), context) })
 }
 
-func (p *Plugin) holdsKEK(kek []byte) bool {
+func (p *PluginSetup) holdsKEK(kek []byte) bool {
 	return slices.ContainsFunc(p.KEKs, func(own []byte) bool { return slices.Equal(own, kek) })
 }
 
 // ReadsWritesOf reports whether each socket reads what another plugin's writes.
 // Plugins that share their KEKs must do so in an outage too.
-func (p *Plugin) ReadsWritesOf(writer *Plugin) bool {
+func (p *PluginSetup) ReadsWritesOf(writer *PluginSetup) bool {
 	for socket := range p.Keys {
 		own, written := p.Wrapping(socket), writer.Wrapping(socket)
 		opens := p.readsKey(socket, written.Key) && slices.Contains(p.contexts(socket), written.Context)
@@ -99,17 +99,19 @@ func (p *Plugin) ReadsWritesOf(writer *Plugin) bool {
 
 // ReadsAllOf reports whether a socket surely reads whatever another plugin's can.
 // That includes data of years ago, under keys that no flag names.
-func (p *Plugin) ReadsAllOf(socket int, other *Plugin) bool {
+func (p *PluginSetup) ReadsAllOf(socket int, other *PluginSetup) bool {
 	named := len(p.MissingKeys(socket, other)) == 0 && len(p.MissingContexts(socket, other)) == 0
 	unnamed := !other.readsAnyKeyAtHome() || p.readsAnyKeyAtHome() && p.atHome(socket, other.home(socket))
 	formats := !p.Upstream || other.Upstream
 	return named && unnamed && formats
 }
 
-func (p *Plugin) add(flag, value string) { p.Set(flag, append(slices.Clip(p.Flags[flag]), value)...) }
+func (p *PluginSetup) add(flag, value string) {
+	p.Set(flag, append(slices.Clip(p.Flags[flag]), value)...)
+}
 
 // Learn makes each socket read the keys, contexts and KEKs that another plugin's flags name for it.
-func (p *Plugin) Learn(other *Plugin) {
+func (p *PluginSetup) Learn(other *PluginSetup) {
 	if other.readsAnyKeyAtHome() {
 		p.Set(AllowedKeys)
 	}
@@ -140,7 +142,7 @@ func (p *Plugin) Learn(other *Plugin) {
 
 // Tidy removes each earlier key and context that has become every socket's own,
 // and lets the key behind an alias pass --allowed-keys.
-func (p *Plugin) Tidy() {
+func (p *PluginSetup) Tidy() {
 	var keys, contexts []string
 	for _, key := range p.Config.PreviousKeys {
 		needed := slices.ContainsFunc(p.Keys, func(own keyname.Name) bool { return !sameKey(own, key) })
@@ -171,7 +173,7 @@ func (p *Plugin) Tidy() {
 }
 
 // WritingAs returns a plugin like this one that writes as another does.
-func (p *Plugin) WritingAs(writer *Plugin) *Plugin {
+func (p *PluginSetup) WritingAs(writer *PluginSetup) *PluginSetup {
 	q := p.Clone()
 	for _, flag := range append(config.Names(config.Writing), "region", "replica-regions") { // which go with the key
 		q.Set(flag, writer.Flags[flag]...)
@@ -182,7 +184,7 @@ func (p *Plugin) WritingAs(writer *Plugin) *Plugin {
 }
 
 // WithKeyARNs returns a plugin like this one whose keys are the same for every caller.
-func (p *Plugin) WithKeyARNs() *Plugin {
+func (p *PluginSetup) WithKeyARNs() *PluginSetup {
 	var keys []string
 	for socket, key := range p.Config.Keys {
 		if !key.Name.IsARN() {

@@ -14,8 +14,8 @@ import (
 
 // State is how every node runs.
 type State struct {
-	Plugins map[string]*Plugin // by name
-	Rules   Rules
+	Plugins map[string]*PluginSetup // by name
+	Rules   BoundRules
 }
 
 // PluginNames returns the names of the plugins, in order.
@@ -27,8 +27,8 @@ type Socket struct {
 	Position int // in --key and --listen
 }
 
-// Provider is one entry of a rule.
-type Provider struct {
+// BoundProvider is a provider, with the socket that serves it.
+type BoundProvider struct {
 	Kind encconfig.Kind
 	Name string
 	// Socket is zero unless one of the State's plugins serves the provider.
@@ -39,15 +39,17 @@ type Provider struct {
 }
 
 // Identity stores plaintext.
-var Identity = Provider{Kind: encconfig.Identity}
+var Identity = BoundProvider{Kind: encconfig.Identity}
 
 // IsIdentity reports whether the provider stores plaintext.
-func (p Provider) IsIdentity() bool { return p.Kind == encconfig.Identity }
+func (p BoundProvider) IsIdentity() bool { return p.Kind == encconfig.Identity }
 
 // Same reports whether stored values name both providers alike.
-func (p Provider) Same(other Provider) bool { return p.Kind == other.Kind && p.Name == other.Name }
+func (p BoundProvider) Same(other BoundProvider) bool {
+	return p.Kind == other.Kind && p.Name == other.Name
+}
 
-func (p Provider) String() string {
+func (p BoundProvider) String() string {
 	switch {
 	case p.IsIdentity():
 		return "plaintext"
@@ -57,42 +59,44 @@ func (p Provider) String() string {
 	return string(p.Kind)
 }
 
-// Rule gives resources one way to write, and several to read.
-type Rule struct {
+// BoundRule is a rule of BoundProviders. It gives resources one way to write, and several to read.
+type BoundRule struct {
 	Resources []string
 	// Providers all read, and the first one writes.
-	Providers []Provider
+	Providers []BoundProvider
 	// Borrows says that the rule was separated from the next one, and shares
 	// that one's kms providers. A file may name each of those only once.
 	Borrows bool
 }
 
 // Writer returns the provider that writes.
-func (r Rule) Writer() Provider { return r.Providers[0] }
+func (r BoundRule) Writer() BoundProvider { return r.Providers[0] }
 
 // Has reports whether the rule has a provider of that kind and name.
-func (r Rule) Has(provider Provider) bool { return slices.ContainsFunc(r.Providers, provider.Same) }
+func (r BoundRule) Has(provider BoundProvider) bool {
+	return slices.ContainsFunc(r.Providers, provider.Same)
+}
 
 // HasKMS reports whether any of the rule's providers calls a plugin.
-func (r Rule) HasKMS() bool {
-	return slices.ContainsFunc(r.Providers, func(p Provider) bool { return p.Kind.IsKMS() })
+func (r BoundRule) HasKMS() bool {
+	return slices.ContainsFunc(r.Providers, func(p BoundProvider) bool { return p.Kind.IsKMS() })
 }
 
 // Uses reports whether a plugin serves one of the rule's providers.
-func (r Rule) Uses(plugin string) bool {
-	return slices.ContainsFunc(r.Providers, func(p Provider) bool { return p.Socket.Plugin == plugin })
+func (r BoundRule) Uses(plugin string) bool {
+	return slices.ContainsFunc(r.Providers, func(p BoundProvider) bool { return p.Socket.Plugin == plugin })
 }
 
 // IsExemption reports whether the rule knows nothing but plaintext.
-func (r Rule) IsExemption() bool {
-	return !slices.ContainsFunc(r.Providers, func(p Provider) bool { return !p.IsIdentity() })
+func (r BoundRule) IsExemption() bool {
+	return !slices.ContainsFunc(r.Providers, func(p BoundProvider) bool { return !p.IsIdentity() })
 }
 
-// Rules are those of an EncryptionConfiguration.
-type Rules []Rule
+// BoundRules are those of an EncryptionConfiguration.
+type BoundRules []BoundRule
 
 // For returns the position of the rule that decides for a resource or wildcard, or -1.
-func (rules Rules) For(resource encconfig.Resource, release releases.Version) int {
+func (rules BoundRules) For(resource encconfig.Resource, release releases.Version) int {
 	var entries encconfig.Rules
 	for _, rule := range rules {
 		entries = append(entries, encconfig.Rule{Resources: rule.Resources})
@@ -104,12 +108,12 @@ func (rules Rules) For(resource encconfig.Resource, release releases.Version) in
 }
 
 // Use reports whether a plugin serves any provider.
-func (rules Rules) Use(plugin string) bool {
-	return slices.ContainsFunc(rules, func(r Rule) bool { return r.Uses(plugin) })
+func (rules BoundRules) Use(plugin string) bool {
+	return slices.ContainsFunc(rules, func(r BoundRule) bool { return r.Uses(plugin) })
 }
 
 // Count returns how many providers are of one of the kinds.
-func (rules Rules) Count(kinds ...encconfig.Kind) (count int) {
+func (rules BoundRules) Count(kinds ...encconfig.Kind) (count int) {
 	for _, rule := range rules {
 		for _, provider := range rule.Providers {
 			if slices.Contains(kinds, provider.Kind) {
@@ -121,17 +125,17 @@ func (rules Rules) Count(kinds ...encconfig.Kind) (count int) {
 }
 
 // SameProviders reports whether both have the same providers in the same order.
-func (rules Rules) SameProviders(other Rules) bool {
-	return slices.EqualFunc(rules, other, func(a, b Rule) bool { return slices.EqualFunc(a.Providers, b.Providers, Provider.Same) })
+func (rules BoundRules) SameProviders(other BoundRules) bool {
+	return slices.EqualFunc(rules, other, func(a, b BoundRule) bool { return slices.EqualFunc(a.Providers, b.Providers, BoundProvider.Same) })
 }
 
 // Separate gives some entries a rule of their own, with the providers that they
 // have today, so nothing changes for kube-apiserver. The rule at position from
 // decides for them, or with -1 none does.
-func (rules Rules) Separate(entries []string, from int) Rules {
+func (rules BoundRules) Separate(entries []string, from int) BoundRules {
 	rules = slices.Clone(rules)
 	if from < 0 {
-		return append(rules, Rule{Resources: entries, Providers: []Provider{Identity}})
+		return append(rules, BoundRule{Resources: entries, Providers: []BoundProvider{Identity}})
 	}
 	origin := rules[from]
 	rules[from].Resources = slices.DeleteFunc(slices.Clone(origin.Resources), func(entry string) bool { return Lists(entries, entry) })
@@ -139,7 +143,7 @@ func (rules Rules) Separate(entries []string, from int) Rules {
 		rules[from] = origin
 		return rules
 	}
-	return slices.Insert(rules, from, Rule{Resources: entries, Providers: origin.Providers, Borrows: origin.HasKMS()})
+	return slices.Insert(rules, from, BoundRule{Resources: entries, Providers: origin.Providers, Borrows: origin.HasKMS()})
 }
 
 // Lists reports whether an entry is among others, however it is spelt.

@@ -17,9 +17,9 @@ const (
 )
 
 // plugin has two sockets, with these keys.
-func plugin(t *testing.T, keys string, flags ...string) *Plugin {
+func plugin(t *testing.T, keys string, flags ...string) *PluginSetup {
 	t.Helper()
-	p := NewPlugin(config.Split(append(flags, "--key="+keys, "--listen=/a.sock,/b.sock")))
+	p := NewPluginSetup(config.Split(append(flags, "--key="+keys, "--listen=/a.sock,/b.sock")))
 	must.Do(t, p.Problem)
 	return p
 }
@@ -54,13 +54,13 @@ func TestTidyKeepsWhatAnotherSocketNeeds(t *testing.T) {
 }
 
 func TestSeparateChangesNoResourcesProviders(t *testing.T) {
-	local := Provider{Kind: encconfig.AESCBC, Name: "key1"}
-	rules := Rules{{Resources: []string{"secrets", "pods."}, Providers: []Provider{local}}, {Resources: []string{"*.apps"}, Providers: []Provider{local, Identity}}}
+	local := BoundProvider{Kind: encconfig.AESCBC, Name: "key1"}
+	rules := BoundRules{{Resources: []string{"secrets", "pods."}, Providers: []BoundProvider{local}}, {Resources: []string{"*.apps"}, Providers: []BoundProvider{local, Identity}}}
 	for entry, count := range map[string]int{"pods": 3, "deployments.apps": 3, "*.apps": 2, "*.*": 3} {
 		from := rules.For(encconfig.ParseResource(entry), encconfig.Newest)
 		separated := rules.Separate([]string{entry}, from)
 		own := separated[separated.For(encconfig.ParseResource(entry), encconfig.Newest)]
-		want := []Provider{Identity}
+		want := []BoundProvider{Identity}
 		if from >= 0 {
 			want = rules[from].Providers
 		}

@@ -46,7 +46,7 @@ func (v *view) rehearse(ctx context.Context, r Request) (*rehearsal, error) {
 		return v.rehearseFlags(ctx)
 	}
 
-	stage := rehearse.Stage{Tree: v.Tree, Files: slices.Concat(v.files, v.pod), Sockets: v.coldSockets(used), Progress: r.Progress}
+	stage := rehearse.StagedNode{Tree: v.Tree, Files: slices.Concat(v.files, v.pod), Sockets: v.coldSockets(used), Progress: r.Progress}
 	if server, err := v.APIServer(); err == nil {
 		stage.ServerPID = server.PID
 	}

@@ -35,7 +35,7 @@ func ReleaseOf(p *plan.Plan) releases.Version {
 }
 
 // RuleFor returns the position of the rule that writes a resource, or -1.
-func RuleFor(rules []plan.Rule, resource encconfig.Resource, release releases.Version) int {
+func RuleFor(rules []plan.RuleSummary, resource encconfig.Resource, release releases.Version) int {
 	entries := make(encconfig.Rules, len(rules))
 	for i, rule := range rules {
 		entries[i].Resources = rule.Resources

@@ -68,7 +68,7 @@ func TestAProofCoversResourcesThatItDoesNotKnow(t *testing.T) {
 func TestAStaleObjectOfAnUnknownResourceStopsAStage(t *testing.T) {
 	counted := tallyOf("*.*", encconfig.KMSv2, encconfig.AESCBC)
 	counted.request.Rewritten = &Rewritten{}
-	counted.request.Plan.Stages[0].Rules = []plan.Rule{{Resources: []string{"*.*"}, Affected: true, Providers: []plan.Provider{{Kind: plan.KMSv2}}}}
+	counted.request.Plan.Stages[0].Rules = []plan.RuleSummary{{Resources: []string{"*.*"}, Affected: true, Providers: []plan.ProviderSummary{{Kind: plan.KMSv2}}}}
 	counted.count(scan.Parse(counted.prefix, etcd.Record{Key: "/registry/gadgets/default/one", Value: []byte("k8s:enc:aescbc:v1:old:...")}))
 	must.Equal(t, "stale", counted.verdict(nil).Stale, true)
 }
@@ -92,7 +92,7 @@ func TestWhatDoesNotOpenStopsAStage(t *testing.T) {
 }
 
 func TestWhatMustBeRewritten(t *testing.T) {
-	rule := plan.Rule{Resources: []string{"secrets"}, Affected: true, Providers: []plan.Provider{{Kind: plan.KMSv2, Name: "new", KeyID: "key#envelope"}, {Kind: plan.Identity}}}
+	rule := plan.RuleSummary{Resources: []string{"secrets"}, Affected: true, Providers: []plan.ProviderSummary{{Kind: plan.KMSv2, Name: "new", KeyID: "key#envelope"}, {Kind: plan.Identity}}}
 	v2 := func(keyID string) stored.Value {
 		return stored.Value{Provider: stored.KMSv2, Name: "new", KeyID: keyID, Wrapped: ciphertext.Message{Format: ciphertext.Envelope}}
 	}
@@ -112,7 +112,7 @@ func TestWhatMustBeRewritten(t *testing.T) {
 		"an envelope, for upstream":       {true, nil, v2("key#envelope"), "in the envelope format, which the upstream plugin cannot read"},
 	} {
 		counted := tallyOf("secrets", encconfig.KMSv2, encconfig.Identity)
-		counted.request.Plan.Stages[0] = plan.Stage{Plugin: plan.Plugin{Upstream: c.upstream}, Rules: []plan.Rule{rule}}
+		counted.request.Plan.Stages[0] = plan.Stage{Plugin: plan.PluginComponent{Upstream: c.upstream}, Rules: []plan.RuleSummary{rule}}
 		counted.request.Rewritten = c.rewritten
 		if got := counted.misfit(encconfig.Secrets, c.value); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)

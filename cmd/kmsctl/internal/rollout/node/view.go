@@ -77,7 +77,7 @@ func (v *view) render() (err error) {
 		}
 		v.files = append(v.files, rehearse.PendingFile{Path: f.Path, Data: data, Mode: access.Mode, GID: max(access.GID, 0)})
 	}
-	v.node, err = rehearse.Stage{Tree: v.Tree, Files: v.files}.Load()
+	v.node, err = rehearse.StagedNode{Tree: v.Tree, Files: v.files}.Load()
 	return err
 }
 
