@@ -14,7 +14,7 @@ import (
 func (c *checker) ignoredResources(config *deployment.EncryptionConfig) {
 	secretsCovered := len(config.Rules.For(encconfig.Secrets, c.Kubernetes)) > 0
 	for _, rule := range config.Rules {
-		exempts := len(rule.Providers) == 1 && rule.Providers[0].Kind == encconfig.Identity
+		exempts := len(rule.Providers) == 1 && rule.Providers[0].IsIdentity()
 		for _, resource := range rule.Node.Get("resources").Items() {
 			text := resource.Text()
 			leavesSecrets := !secretsCovered && encconfig.Covers([]string{text}, encconfig.Secrets, encconfig.Newest)

@@ -67,7 +67,7 @@ func (c *Cluster) Lock(ctx context.Context, name string) (*Lock, context.Context
 	held, lose := context.WithCancelCause(ctx)
 	l.stop = func() { lose(context.Canceled) }
 	go func() {
-		for sleep(held, lockRenewal) == nil {
+		for Sleep(held, lockRenewal) == nil {
 			// A server that is restarting is no reason to stop.
 			if err := l.Renew(held); errors.Is(err, ErrLocked) {
 				lose(err)
@@ -97,7 +97,7 @@ func (l *Lock) take(ctx context.Context, host string, note func(string)) error {
 			first, began = lease, time.Now()
 			note(fmt.Sprintf("%s holds the lock; watching for up to %s whether it still runs", holder, lockSilence))
 		}
-		if err := sleep(ctx, time.Second); err != nil {
+		if err := Sleep(ctx, time.Second); err != nil {
 			return err
 		}
 	}

@@ -172,7 +172,7 @@ func (g requirement) await(ctx context.Context, earlier *Survey, wait time.Durat
 			g.note("waiting: " + told)
 		}
 		s.close()
-		if err := sleep(ctx, min(pollInterval, time.Until(deadline))); err != nil {
+		if err := Sleep(ctx, min(pollInterval, time.Until(deadline))); err != nil {
 			return s, err
 		}
 		// A server that is down for a moment must stay missed.

@@ -79,7 +79,7 @@ func (a *api) call(ctx context.Context, r request) error {
 		if r, ok := errors.AsType[*refusal](err); ok && r.retryAfter > 0 {
 			a.heldUntil.Store(new(time.Now().Add(r.retryAfter)))
 		}
-		if err := sleep(ctx, pause/2+rand.N(pause/2)); err != nil {
+		if err := Sleep(ctx, pause/2+rand.N(pause/2)); err != nil {
 			return err
 		}
 	}
@@ -94,11 +94,11 @@ func (a *api) retryLimit() time.Duration {
 
 func (a *api) pace(ctx context.Context) error {
 	if until := a.heldUntil.Load(); until != nil {
-		if err := sleep(ctx, time.Until(*until)); err != nil {
+		if err := Sleep(ctx, time.Until(*until)); err != nil {
 			return err
 		}
 	}
-	return sleep(ctx, a.limiter.Reserve().Delay())
+	return Sleep(ctx, a.limiter.Reserve().Delay())
 }
 
 func (a *api) attempt(ctx context.Context, r request) error {
@@ -148,7 +148,8 @@ func (a *api) classify(err error) errorKind {
 	return final
 }
 
-func sleep(ctx context.Context, d time.Duration) error {
+// Sleep waits, and returns the cause if the context has ended.
+func Sleep(ctx context.Context, d time.Duration) error {
 	if d > 0 {
 		timer := time.NewTimer(d)
 		defer timer.Stop()

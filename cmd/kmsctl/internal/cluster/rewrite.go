@@ -162,7 +162,7 @@ func (r *migration) rewriteAll(ctx context.Context) error {
 // wanted. One that is down, or lacks more than its caches, is left to the
 // requests and to finish.
 func (r *migration) watch(ctx context.Context, earlier *Survey) error {
-	for sleep(ctx, watchInterval) == nil {
+	for Sleep(ctx, watchInterval) == nil {
 		s := r.survey(ctx, r.resources, earlier)
 		s.close()
 		s.Servers = slices.DeleteFunc(s.Servers, func(server *Server) bool { return !server.Ready && !server.readiness.lacksOnlyCaches() })

@@ -176,3 +176,14 @@ func TestRefusesWhatKubeAPIServerDoes(t *testing.T) {
 		}
 	}
 }
+
+func TestMayCoverAsksOfEveryGroup(t *testing.T) {
+	for entries, want := range map[string]bool{
+		"widgets.example.com": true, "widgets": true, "secrets *.example.com": true, "*.": true, "*.*": true,
+		"secrets gadgets.example.com": false, "example.widgets": false,
+	} {
+		if got := (Rules{{Resources: strings.Fields(entries)}}).MayCover("widgets"); got != want {
+			t.Errorf("%s: got %t", entries, got)
+		}
+	}
+}

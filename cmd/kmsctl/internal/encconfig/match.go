@@ -106,6 +106,21 @@ func (rules Rules) For(resource Resource, release releases.Version) []int {
 	return positions
 }
 
+// Writing returns the position of the rule whose first provider writes a resource, or -1.
+func (rules Rules) Writing(resource Resource, release releases.Version) int {
+	if positions := rules.For(resource, release); len(positions) > 0 {
+		return positions[0]
+	}
+	return -1
+}
+
+// MayCover reports whether a rule matches a resource of this name in some API group.
+func (rules Rules) MayCover(name string) bool {
+	return slices.ContainsFunc(Classes(rules), func(class Resource) bool {
+		return len(rules.For(Resource{Group: class.Group, Resource: name}, Newest)) > 0
+	})
+}
+
 // ProvidersFor returns the providers that read a resource, of which the first
 // writes it. A resource that no rule covers has identity alone.
 func (rules Rules) ProvidersFor(resource Resource, release releases.Version) []Provider {

@@ -80,6 +80,12 @@ func readProviderField(entry yamlfile.Node, field string) Provider {
 	return p
 }
 
+// IsIdentity reports whether the provider stores plaintext.
+func (p Provider) IsIdentity() bool { return p.Kind == Identity }
+
+// Same reports whether stored values name both providers alike.
+func (p Provider) Same(other Provider) bool { return p.Kind == other.Kind && p.Name == other.Name }
+
 // String names the provider in a message.
 func (p Provider) String() string {
 	switch {

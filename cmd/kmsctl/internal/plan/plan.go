@@ -11,6 +11,8 @@ package plan
 import (
 	"slices"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
 )
 
@@ -135,20 +137,12 @@ type RuleSummary struct {
 
 // ProviderSummary is what stored values show of a provider. It has no local key.
 type ProviderSummary struct {
-	// Kind is identity, aescbc, aesgcm, secretbox, kms:v1 or kms:v2.
-	Kind string `json:"kind"`
+	Kind encconfig.Kind `json:"kind"`
 	// Name is that of a kms provider, or of a local provider's first key.
 	Name string `json:"name,omitempty"`
 	// KeyID is set for kms:v2 on Plugin.Socket, where it is known.
 	KeyID string `json:"keyID,omitempty"`
 }
-
-// The kinds of provider that hold no local key.
-const (
-	Identity = "identity"
-	KMSv1    = "kms:v1"
-	KMSv2    = "kms:v2"
-)
 
 // MatchesKeyID reports whether a plugin's key id is the planned one. It passes
 // over the mark of --track-key-material, which only KMS knows.
@@ -158,3 +152,33 @@ func MatchesKeyID(planned, reported string) bool {
 
 // Files returns the files of both components, in the order in which to place them.
 func (s Stage) Files() []File { return slices.Concat(s.Plugin.Files, s.APIServer.Files) }
+
+// Release returns that of Kubernetes. One that is not known stands for the newest.
+func (p *Plan) Release() releases.Version {
+	release, _ := releases.ParseVersion(p.Kubernetes) // verify refuses such a plan
+	return release
+}
+
+// SummarizedRules returns as much of the stage's EncryptionConfiguration as Rules tells: no endpoint, and no secret.
+func (s Stage) SummarizedRules() encconfig.Rules {
+	rules := make(encconfig.Rules, len(s.Rules))
+	for i, rule := range s.Rules {
+		rules[i].Resources = rule.Resources
+		for _, p := range rule.Providers {
+			provider := encconfig.Provider{Kind: p.Kind, Name: p.Name}
+			if p.Kind.IsLocal() {
+				provider.Keys = []encconfig.LocalKey{{Kind: p.Kind, Name: p.Name}}
+			}
+			rules[i].Providers = append(rules[i].Providers, provider)
+		}
+	}
+	return rules
+}
+
+// AffectedRule returns the rule that writes a resource, if that is Affected.
+func (s Stage) AffectedRule(resource encconfig.Resource, release releases.Version) (_ RuleSummary, affected bool) {
+	if i := s.SummarizedRules().Writing(resource, release); i >= 0 && s.Rules[i].Affected {
+		return s.Rules[i], true
+	}
+	return RuleSummary{}, false
+}

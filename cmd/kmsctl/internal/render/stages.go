@@ -171,7 +171,7 @@ func (s *stager) describe(stage *stageFiles) {
 	for i, rule := range stage.step.Rules {
 		described := plan.RuleSummary{Resources: rule.Resources, Affected: s.Route.Affected[i]}
 		for _, provider := range rule.Providers {
-			entry := plan.ProviderSummary{Kind: string(provider.Kind), Name: provider.Name}
+			entry := plan.ProviderSummary{Kind: provider.Kind, Name: provider.Name}
 			if provider.Kind == encconfig.KMSv2 && provider.Socket == s.Edited {
 				entry.KeyID = p.KeyID
 			}

@@ -15,9 +15,7 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/releases"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
-	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 )
 
@@ -113,7 +111,7 @@ func (c *Cluster) Lease(ctx context.Context) (*locate.Witness, error) {
 // under returns the resources that some rules of a stage write.
 func (c *Cluster) under(stage plan.Stage, counts func(rule int) bool) []cluster.Resource {
 	return slices.DeleteFunc(slices.Clone(c.resources), func(res cluster.Resource) bool {
-		i := node.RuleFor(stage.Rules, encconfig.ParseResource(res.String()), c.release)
+		i := stage.SummarizedRules().Writing(encconfig.ParseResource(res.String()), c.release)
 		// These are the core group's events under another name.
 		return i < 0 || !counts(i) || res.String() == "events.events.k8s.io"
 	})
@@ -163,7 +161,7 @@ func (c *Cluster) ReadThrough(ctx context.Context, server Server, stage plan.Sta
 func wanted(stage plan.Stage, rule plan.RuleSummary, keyID string) cluster.Want {
 	writer := rule.Providers[0]
 	want := cluster.Want{Provider: cluster.ProviderName(writer.Kind)}
-	if stored.Provider(writer.Kind).IsKMS() {
+	if writer.Kind.IsKMS() {
 		want.Provider += cluster.ProviderName(":" + writer.Name)
 	}
 	if writer.KeyID == "" {

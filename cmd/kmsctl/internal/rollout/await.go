@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
 )
 
 const (
@@ -38,17 +40,8 @@ func (r *Rollout) await(ctx context.Context, limit time.Duration, name, what str
 			r.notef(name, "%s", line)
 		}
 		// Each look costs every API server a scrape of its metrics.
-		if err := sleep(ctx, min(pollInterval+time.Since(began)/20, briefly)); err != nil {
+		if err := cluster.Sleep(ctx, min(pollInterval+time.Since(began)/20, briefly)); err != nil {
 			return err
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
 }

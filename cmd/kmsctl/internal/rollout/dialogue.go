@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/terminal"
 )
 
@@ -60,7 +61,7 @@ func (d *dialogue) keepTalking() (stop func()) {
 	ctx, cancel := context.WithCancel(d.ctx)
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		for sleep(ctx, time.Second) == nil {
+		for cluster.Sleep(ctx, time.Second) == nil {
 			d.mu.Lock()
 			if d.doing != "" && time.Since(d.said) >= quietLimit {
 				d.say(fmt.Sprintf("%s (%s so far)", d.doing, time.Since(d.began).Round(time.Second)))

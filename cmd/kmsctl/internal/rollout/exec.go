@@ -28,8 +28,6 @@ const (
 	// A command that has printed nothing may be asking for a password, or be one
 	// that prints only at its end, as SSM does. It has between these.
 	minQuiet, maxQuiet = 30 * time.Second, 3 * time.Minute
-	// maxSilence is for a command that has begun to pass the node's heartbeat on.
-	maxSilence = 6 * node.Heartbeat
 
 	// All but the program's name travels as base64, so nothing in a request is a
 	// command. sudo leaves these folders out of PATH on some systems.
@@ -117,47 +115,35 @@ func (e *Exec) send(ctx context.Context, name string, r node.Request) (node.Answ
 		loggedIn = sync.OnceFunc(e.firstLogin.Unlock)
 		defer loggedIn()
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	watchdog := time.AfterFunc(e.quiet, func() { cancel(errSilent) })
-	defer watchdog.Stop()
-
 	var words []string
 	for _, word := range e.words {
 		words = append(words, strings.ReplaceAll(word, placeholder, name))
 	}
-	var stdout, stderr bytes.Buffer
-	output, sink := io.Pipe()
-	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
-	// ssh may leave a master process that keeps the pipes.
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = strings.NewReader(fmt.Sprintf(script, e.program, packed)), io.MultiWriter(&stdout, sink), &stderr, time.Second
-	if err := cmd.Start(); err != nil {
-		return node.Answer{}, hopeless{fmt.Errorf("--exec: %w", err)}
-	}
-	ended := make(chan error, 1)
-	go func() {
-		ended <- cmd.Wait()
-		sink.Close()
-	}()
-	heard := false
-	answer, err := node.ReadAnswer(output, func(line string) {
-		heard = true
+	progress := func(line string) {
 		e.loggedIn.Store(name, true)
 		loggedIn()
-		watchdog.Reset(maxSilence)
 		if r.Progress != nil {
 			r.Progress(line)
 		}
-	})
-	_, _ = io.Copy(io.Discard, output) // a pipe that is closed without an error gives none
-	failure := <-ended
-	if err == nil {
-		return answer, nil
 	}
-	return answer, explain(heard, cmp.Or(context.Cause(ctx), failure), stdout.String(), stderr.String())
+	var stdout, stderr bytes.Buffer
+	got := listen(ctx, e.quiet, progress, func(ctx context.Context, output io.Writer) error {
+		cmd := exec.CommandContext(ctx, words[0], words[1:]...)
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(fmt.Sprintf(script, e.program, packed)), io.MultiWriter(&stdout, output), &stderr
+		cmd.WaitDelay = time.Second // ssh may leave a master process that keeps the pipes
+		if err := cmd.Start(); err != nil {
+			return hopeless{fmt.Errorf("--exec: %w", err)}
+		}
+		return cmd.Wait()
+	})
+	switch {
+	case got.missing == nil:
+		return got.answer, nil
+	case errors.As(got.failure, new(hopeless)):
+		return got.answer, got.failure
+	}
+	return got.answer, explain(got.heard, got.failure, stdout.String(), stderr.String())
 }
-
-var errSilent = errors.New("it fell silent, as when packets are dropped")
 
 // explain says why a command gave no answer. heard says that kmsctl had begun to.
 func explain(heard bool, failure error, stdout, stderr string) error {

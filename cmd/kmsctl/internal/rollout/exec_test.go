@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/files/nodefs"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
@@ -99,7 +100,7 @@ until grep -q earlier output; do sleep 0.05; done; kill -KILL -$!; cat output; e
 	}
 	must.Do(t, lock.Close())
 	for exists(backup) {
-		must.Do(t, sleep(t.Context(), 10*time.Millisecond))
+		must.Do(t, cluster.Sleep(t.Context(), 10*time.Millisecond))
 	}
 
 	must.Do(t, os.Mkdir(backup, 0o700))

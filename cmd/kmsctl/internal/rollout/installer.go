@@ -150,7 +150,7 @@ func (d installer) serverFits(server Server, stage plan.Stage) bool {
 	names := map[string]bool{}
 	for _, rule := range stage.Rules {
 		for _, p := range rule.Providers {
-			if p.Kind == plan.KMSv2 {
+			if p.Kind == encconfig.KMSv2 {
 				names[p.Name] = true
 				if _, knows := server.KeyIDHashes[p.Name]; !knows {
 					return false
@@ -162,7 +162,7 @@ func (d installer) serverFits(server Server, stage plan.Stage) bool {
 		return false
 	}
 	for _, w := range server.Writers {
-		i := node.RuleFor(stage.Rules, encconfig.ParseResource(w.Resource), node.ReleaseOf(d.Plan))
+		i := stage.SummarizedRules().Writing(encconfig.ParseResource(w.Resource), d.Plan.Release())
 		if i < 0 || !w.Proven() {
 			continue
 		}
@@ -181,8 +181,8 @@ func (d installer) shows(s sighting, stage int) bool {
 	}
 	now, before := d.Plan.Stages[stage], d.Plan.Stages[stage-1]
 	samePlugin := now.Plugin.Restart == plan.Unchanged && slices.Equal(now.Plugin.Args, before.Plugin.Args) && now.Plugin.Revision == before.Plugin.Revision
-	sameProviders := slices.EqualFunc(now.Rules, before.Rules, func(a, b plan.RuleSummary) bool {
-		return slices.EqualFunc(a.Providers, b.Providers, func(p, q plan.ProviderSummary) bool { return p.Kind == q.Kind && p.Name == q.Name })
+	sameProviders := slices.EqualFunc(now.SummarizedRules(), before.SummarizedRules(), func(a, b encconfig.Rule) bool {
+		return slices.EqualFunc(a.Providers, b.Providers, encconfig.Provider.Same)
 	})
 	// A machine that Cluster API rebuilt has all of a stage, but kops keeps the configuration apart.
 	rebuilt := d.Plan.Target == render.ClusterAPI && s.left(s.plugins, stage-1)

@@ -203,7 +203,7 @@ func (o *Options) Run(cmd *cobra.Command, task Task) error {
 
 // take checks the flags against a task, and sets the run up for it.
 func (o *Options) take(task Task, out io.Writer) error {
-	o.Plan, o.Restart, o.api.release = task.Plan, task.Restart, node.ReleaseOf(task.Plan)
+	o.Plan, o.Restart, o.api.release = task.Plan, task.Restart, task.Plan.Release()
 	if o.apply != "" {
 		o.Apply = func(ctx context.Context, stage int) error {
 			folder, err := filepath.Abs(filepath.Join(task.Dir, o.Plan.Stages[stage].Dir))

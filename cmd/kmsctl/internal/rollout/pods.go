@@ -8,7 +8,6 @@ import (
 	"io"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/render"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
@@ -57,40 +56,22 @@ func (t *podTransport) call(ctx context.Context, name string, r node.Request) (n
 	if err != nil {
 		return node.Answer{}, cmp.Or(errors.Unwrap(err), err) // the caller names the node
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	watchdog := time.AfterFunc(minQuiet, cancel)
-	defer watchdog.Stop()
-
 	var stderr strings.Builder
-	output, sink := io.Pipe()
-	ended := make(chan error, 1)
-	go func() {
-		ended <- pods.Run(ctx, name, []string{"rollout", "--" + node.Flag}, strings.NewReader(packed), sink, &stderr)
-		sink.Close()
-	}()
-	heard := false
-	answer, err := node.ReadAnswer(output, func(line string) {
-		heard = true
-		watchdog.Reset(maxSilence)
-		if r.Progress != nil {
-			r.Progress(line)
-		}
+	got := listen(ctx, minQuiet, r.Progress, func(ctx context.Context, output io.Writer) error {
+		return pods.Run(ctx, name, []string{"rollout", "--" + node.Flag}, strings.NewReader(packed), output, &stderr)
 	})
-	_, _ = io.Copy(io.Discard, output) // a pipe that is closed without an error gives none
-	switch failure := <-ended; {
-	case err == nil:
-		return answer, nil
-	case ctx.Err() != nil:
-		return answer, fmt.Errorf("%w: %w", pod.ErrCutOff, errSilent)
-	case heard && r.ID != "" && errors.Is(failure, pod.ErrCutOff):
+	switch {
+	case got.missing == nil:
+		return got.answer, nil
+	case errors.Is(got.failure, errSilent) || ctx.Err() != nil:
+		return got.answer, fmt.Errorf("%w: %w", pod.ErrCutOff, errSilent)
+	case got.heard && r.ID != "" && errors.Is(got.failure, pod.ErrCutOff):
 		// The stream ends whenever the kube-apiserver that carries it restarts. The job goes on.
 		return node.Answer{Running: true}, nil
-	case errors.As(failure, new(pod.ExitError)):
-		return answer, fmt.Errorf("%w: %.400s", failure, strings.TrimSpace(stderr.String()))
-	default:
-		return answer, cmp.Or(failure, err)
+	case errors.As(got.failure, new(pod.ExitError)):
+		return got.answer, fmt.Errorf("%w: %.400s", got.failure, strings.TrimSpace(stderr.String()))
 	}
+	return got.answer, cmp.Or(got.failure, got.missing)
 }
 
 // UsePods has the nodes reached through pods of kmsctl's image, unless a flag has

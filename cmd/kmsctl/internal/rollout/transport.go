@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
 )
 
@@ -55,7 +56,7 @@ func ask(ctx context.Context, t Transport, name string, request node.Request, pa
 				last = line
 				tell(line)
 			}
-			if err := sleep(ctx, retryInterval); err != nil {
+			if err := cluster.Sleep(ctx, retryInterval); err != nil {
 				return answer, err
 			}
 		case err != nil:

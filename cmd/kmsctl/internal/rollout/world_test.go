@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/plan"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/rollout/node"
@@ -133,7 +134,7 @@ func (w *world) tick() {
 	}
 }
 
-func isKMS(p plan.ProviderSummary) bool { return strings.HasPrefix(p.Kind, "kms:") }
+func isKMS(p plan.ProviderSummary) bool { return p.Kind.IsKMS() }
 
 func (w *world) write(n *simNode, i int) {
 	provider := w.plan.Stages[n.server.stage].Rules[0].Providers[0]
@@ -163,7 +164,7 @@ func (w *world) reads(server, plugin int, o object) bool {
 // isCurrent reports whether kube-apiserver would see no reason to rewrite an object.
 func (w *world) isCurrent(o object, stage int) bool {
 	s := w.plan.Stages[stage]
-	return alike(o.provider, s.Rules[0].Providers[0]) && (o.provider.Kind != plan.KMSv2 || w.plan.Stages[o.plugin].Plugin.KeyID == s.Plugin.KeyID)
+	return alike(o.provider, s.Rules[0].Providers[0]) && (o.provider.Kind != encconfig.KMSv2 || w.plan.Stages[o.plugin].Plugin.KeyID == s.Plugin.KeyID)
 }
 
 func (w *world) spend(left *int) {
@@ -362,7 +363,7 @@ func (w *world) Servers(context.Context) (servers []rollout.Server, err error) {
 		}
 		providers := w.plan.Stages[n.server.stage].Rules[0].Providers
 		for _, p := range providers {
-			if p.Kind == plan.KMSv2 {
+			if p.Kind == encconfig.KMSv2 {
 				s.KeyIDHashes[p.Name] = cluster.Hash(w.plan.Stages[max(n.plugin.stage, 0)].Plugin.KeyID)
 			}
 		}

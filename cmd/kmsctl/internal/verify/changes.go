@@ -54,7 +54,7 @@ func (j *judge) checkChanges() {
 
 // wordsFor returns what a list of changes may call a provider.
 func wordsFor(provider encconfig.Provider) []string {
-	if provider.Kind == encconfig.Identity {
+	if provider.IsIdentity() {
 		return []string{"plaintext"}
 	}
 	if provider.Kind.IsLocal() {
@@ -65,18 +65,18 @@ func wordsFor(provider encconfig.Provider) []string {
 
 func (j *judge) checkProviderChanges(resource encconfig.Resource) {
 	name, was, now := encconfig.Entry(resource), j.today().providers(resource), j.last().providers(resource)
-	if !sameProvider(was[0])(now[0]) {
+	if !was[0].Same(now[0]) {
 		change := name + " get a new writer, " + now[0].String()
 		j.mustSay(change, wordsFor(now[0])...)
 		j.mustSay(change, j.entriesFor(resource, j.today(), j.last())...)
 	}
 	for _, provider := range was {
-		if !slices.ContainsFunc(now, sameProvider(provider)) {
+		if !slices.ContainsFunc(now, provider.Same) {
 			j.mustSay(name+" lose "+provider.String(), wordsFor(provider)...)
 		}
 	}
 	for _, provider := range now {
-		i := slices.IndexFunc(was, sameProvider(provider))
+		i := slices.IndexFunc(was, provider.Same)
 		if i < 0 {
 			j.mustSay(name+" gain "+provider.String(), wordsFor(provider)...)
 			continue

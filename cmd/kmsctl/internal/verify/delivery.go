@@ -18,9 +18,9 @@ func (j *judge) checkDescription() {
 		if !s.hasFolder() {
 			continue
 		}
-		described := describedRules(s.described)
+		described := s.described.SummarizedRules()
 		for _, resource := range j.resources {
-			same := func(a, b encconfig.Provider) bool { return sameProvider(a)(b) }
+			same := func(a, b encconfig.Provider) bool { return a.Same(b) }
 			if !slices.EqualFunc(described.ProvidersFor(resource, j.release), s.providers(resource), same) {
 				j.faultf("%s gives %s other providers than the files of %s do", plan.PlanFile, encconfig.Entry(resource), s)
 			}

@@ -128,7 +128,7 @@ func (d *draft) describe(s *plan.Stage) {
 		}
 		s.Rules[i].Resources, s.Rules[i].Providers = rule.Resources, nil
 		for _, p := range rule.Providers {
-			s.Rules[i].Providers = append(s.Rules[i].Providers, plan.ProviderSummary{Kind: string(p.Kind), Name: p.Name})
+			s.Rules[i].Providers = append(s.Rules[i].Providers, plan.ProviderSummary{Kind: p.Kind, Name: p.Name})
 		}
 	}
 }

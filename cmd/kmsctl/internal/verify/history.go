@@ -85,7 +85,7 @@ func (h *history) isDialledToday(w way) bool {
 
 // isAffected reports whether a stage's rewrite takes in the resource.
 func (h *history) isAffected(s *stage) bool {
-	return slices.ContainsFunc(describedRules(s.described).For(h.resource, h.release), func(i int) bool { return s.described.Rules[i].Affected })
+	return slices.ContainsFunc(s.described.SummarizedRules().For(h.resource, h.release), func(i int) bool { return s.described.Rules[i].Affected })
 }
 
 func (h *history) rewrite(s *stage) {

@@ -91,28 +91,11 @@ func (s *stage) readServer(nodes []*deployment.Node) error {
 	return nil
 }
 
-// describedRules returns a stage's rules as plan.json has them, without endpoints or secrets.
-func describedRules(described plan.Stage) encconfig.Rules {
-	var rules encconfig.Rules
-	for _, rule := range described.Rules {
-		converted := encconfig.Rule{Resources: rule.Resources}
-		for _, p := range rule.Providers {
-			provider := encconfig.Provider{Kind: encconfig.Kind(p.Kind), Name: p.Name}
-			if provider.Kind.IsLocal() {
-				provider.Keys = []encconfig.LocalKey{{Kind: provider.Kind, Name: p.Name}}
-			}
-			converted.Providers = append(converted.Providers, provider)
-		}
-		rules = append(rules, converted)
-	}
-	return rules
-}
-
 // describedToday makes today from plan.json, for a plan that has no folder of
 // it. What plan.json leaves out is taken to be as in the stage that follows.
 func (j *judge) describedToday() (*stage, error) {
 	s := &stage{described: j.plan.Stages[0]}
-	s.where, s.release, s.rules = "as it is today", j.release, describedRules(s.described)
+	s.where, s.release, s.rules = "as it is today", j.release, s.described.SummarizedRules()
 	next := &stage{}
 	if len(j.stages) > 1 {
 		next = j.stages[1]
@@ -121,7 +104,7 @@ func (j *judge) describedToday() (*stage, error) {
 	for _, rule := range s.rules {
 		later := slices.Concat(next.rules.ProvidersFor(encconfig.ParseResource(rule.Resources[0]), j.release), next.rules.KMS())
 		for i, provider := range rule.Providers {
-			if at := slices.IndexFunc(later, sameProvider(provider)); at >= 0 {
+			if at := slices.IndexFunc(later, provider.Same); at >= 0 {
 				rule.Providers[i] = later[at]
 			}
 		}
@@ -138,10 +121,6 @@ func (j *judge) describedToday() (*stage, error) {
 		}
 	}
 	return s, nil
-}
-
-func sameProvider(a encconfig.Provider) func(encconfig.Provider) bool {
-	return func(b encconfig.Provider) bool { return a.Kind == b.Kind && a.Name == b.Name }
 }
 
 // delivered returns the content of the file that the stage puts at a path of

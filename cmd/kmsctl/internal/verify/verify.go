@@ -113,7 +113,7 @@ func (j *judge) readStages() (err error) {
 		if err != nil {
 			return fmt.Errorf("cannot judge %s of the plan: %w", stageName(n), err)
 		}
-		configurations = append(configurations, j.stages[n].rules, describedRules(described))
+		configurations = append(configurations, j.stages[n].rules, described.SummarizedRules())
 	}
 	j.resources = encconfig.Classes(configurations...)
 	return nil

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/census"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
@@ -45,7 +46,7 @@ func rank(g census.Group) int {
 	switch {
 	case g.Resource == "secrets":
 		return 2
-	case g.Provider != stored.Identity:
+	case g.Provider != encconfig.Identity:
 		return 1
 	}
 	return 0
@@ -68,7 +69,7 @@ func (r *report) print(w io.Writer, format terminal.Format) error {
 func (r *report) rows() []census.Group {
 	shown := map[string]bool{"secrets": true}
 	for _, g := range r.Groups {
-		shown[g.Resource] = shown[g.Resource] || g.Provider != stored.Identity
+		shown[g.Resource] = shown[g.Resource] || g.Provider != encconfig.Identity
 	}
 	var rows []census.Group
 	folded, resources := census.Group{}, 0
@@ -91,7 +92,7 @@ func (r *report) rows() []census.Group {
 func cells(g census.Group) []string {
 	provider, recovery := string(g.Provider), ""
 	switch {
-	case g.Provider == stored.Identity:
+	case g.Provider == encconfig.Identity:
 		provider += " (plaintext)"
 	case g.Recovery:
 		recovery = "yes"
@@ -119,7 +120,7 @@ func (r *report) text(w io.Writer) string {
 		switch {
 		case g.Format == census.UnknownFormat:
 			unparsed += g.Count
-		case g.Provider != stored.Identity:
+		case g.Provider != encconfig.Identity:
 			encrypted += g.Count
 		case g.Resource == "secrets":
 			plainSecrets += g.Count

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/rewrap"
@@ -138,7 +139,7 @@ func TestEveryStoredFormToEachFormat(t *testing.T) {
 				continue
 			}
 			if !bytes.Equal(was.Sealed, is.Sealed) || !bytes.Equal(was.RecoveryCopy, is.RecoveryCopy) ||
-				is.Wrapped.Format.String() != format || is.Provider == stored.KMSv2 && is.KeyID != keyID {
+				is.Wrapped.Format.String() != format || is.Provider == encconfig.KMSv2 && is.KeyID != keyID {
 				t.Errorf("%s: the object or its copy changed, or it has the format %v and the key id %q", key, is.Wrapped.Format, is.KeyID)
 			}
 			f.wantOpens(key, is, map[string]string{"c": "d"})

@@ -101,10 +101,7 @@ func (rules BoundRules) For(resource encconfig.Resource, release releases.Versio
 	for _, rule := range rules {
 		entries = append(entries, encconfig.Rule{Resources: rule.Resources})
 	}
-	if positions := entries.For(resource, release); len(positions) > 0 {
-		return positions[0]
-	}
-	return -1
+	return entries.Writing(resource, release)
 }
 
 // Use reports whether a plugin serves any provider.

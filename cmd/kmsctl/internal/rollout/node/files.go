@@ -47,13 +47,15 @@ func (h Host) files() ([]Copy, error) {
 // that does not parse may hold a private key, which was put there by mistake.
 func (h Host) checkPublic(installed *deployment.Node) error {
 	for _, p := range installed.Plugins {
-		kekFile, hasKEKs := nodefs.OnHost(p.Process, p.Config.KEKFile)
-		if _, err := kekfile.Load(h.Tree.Real(kekFile)); hasKEKs && err != nil {
-			return fmt.Errorf("the plugin's --kek-file: %w", err)
+		if file, has := nodefs.OnHost(p.Process, p.Config.KEKFile); has {
+			if _, err := kekfile.Load(h.Tree.Real(file)); err != nil {
+				return fmt.Errorf("the plugin's --kek-file: %w", err)
+			}
 		}
-		recipientsFile, hasRecipients := nodefs.OnHost(p.Process, p.Config.RecoveryRecipientsFile)
-		if _, err := recovery.Load(h.Tree.Real(recipientsFile)); hasRecipients && err != nil {
-			return err
+		if file, has := nodefs.OnHost(p.Process, p.Config.RecoveryRecipientsFile); has {
+			if _, err := recovery.Load(h.Tree.Real(file)); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -65,11 +64,18 @@ func (h Host) APIServer() (Process, error) {
 // Config implements Machine.
 func (h Host) Config(server Process) (*Config, error) {
 	config, err := configOf(server)
-	// Where the node is a folder of another machine, its programs name each socket by its whole path.
-	if root := h.Tree.Real("/"); config != nil && root != "/" {
-		config.Data = bytes.ReplaceAll(config.Data, []byte(root), nil)
+	if config != nil {
+		config.Data = []byte(h.withOwnPaths(string(config.Data)))
 	}
 	return config, err
+}
+
+// withOwnPaths is for a node that is a folder of another machine, whose programs name each file by its whole path.
+func (h Host) withOwnPaths(text string) string {
+	if root := h.Tree.Real("/"); root != "/" {
+		return strings.ReplaceAll(text, root, "")
+	}
+	return text
 }
 
 func configOf(server Process) (*Config, error) {
@@ -215,9 +221,8 @@ func (h Host) Plugin(ctx context.Context, socket string, mustWork bool) (Process
 	if err != nil {
 		return p, "", fmt.Errorf("its process cannot be seen from here: %w", err)
 	}
-	// Where the node is a folder of another machine, its programs name each file by its whole path.
-	for i, root := 0, h.Tree.Real("/"); root != "/" && i < len(p.Args); i++ {
-		p.Args[i] = strings.ReplaceAll(p.Args[i], root, "")
+	for i, arg := range p.Args {
+		p.Args[i] = h.withOwnPaths(arg)
 	}
 	conn, err := opener.Connect(h.socketPath(socket))
 	if err != nil {

@@ -31,7 +31,7 @@ func (h Host) Examine(ctx context.Context, r Request) (found Stored, err error) 
 	if cold != nil {
 		defer func() { err = errors.Join(err, cold.Close()) }()
 	}
-	reader, err := opener.New(v.rules, ReleaseOf(r.Plan), func(endpoint string) (opener.Decrypter, error) {
+	reader, err := opener.New(v.rules, r.Plan.Release(), func(endpoint string) (opener.Decrypter, error) {
 		socket, err := v.socketOf(endpoint)
 		if err != nil {
 			return nil, err

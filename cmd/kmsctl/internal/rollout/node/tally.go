@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	cbor "k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
@@ -28,21 +27,6 @@ const maxObstacles = 5
 // unknownGroup is in no rule, so only *.* covers it.
 const unknownGroup = "unknown.invalid"
 
-// ReleaseOf returns the release of Kubernetes that a plan is for.
-func ReleaseOf(p *plan.Plan) releases.Version {
-	release, _ := releases.ParseVersion(p.Kubernetes) // one that is unknown stands for the newest
-	return release
-}
-
-// RuleFor returns the position of the rule that writes a resource, or -1.
-func RuleFor(rules []plan.RuleSummary, resource encconfig.Resource, release releases.Version) int {
-	entries := make(encconfig.Rules, len(rules))
-	for i, rule := range rules {
-		entries[i].Resources = rule.Resources
-	}
-	return append(entries.For(resource, release), -1)[0]
-}
-
 // A tally counts the objects under a stage's rules, and notes those that must be rewritten.
 type tally struct {
 	request Request
@@ -55,7 +39,7 @@ type tally struct {
 }
 
 func newTally(r Request, rules encconfig.Rules, prefix stored.Prefix) *tally {
-	return &tally{request: r, rules: rules, release: ReleaseOf(r.Plan), prefix: prefix, misfits: map[string][]string{}}
+	return &tally{request: r, rules: rules, release: r.Plan.Release(), prefix: prefix, misfits: map[string][]string{}}
 }
 
 func (t *tally) count(o scan.Object) {
@@ -99,27 +83,26 @@ func resourceOf(o scan.Object) (_ encconfig.Resource, known bool) {
 func (t *tally) misfit(resource encconfig.Resource, v stored.Value) string {
 	r := t.request
 	providers := t.rules.ProvidersFor(resource, t.release)
-	isIdentity := func(p encconfig.Provider) bool { return p.Kind == encconfig.Identity }
-	if v.Provider == encconfig.Identity && !slices.ContainsFunc(providers, isIdentity) {
+	if v.Provider == encconfig.Identity && !slices.ContainsFunc(providers, encconfig.Provider.IsIdentity) {
 		return "in plaintext"
 	}
 	// Where the stage's image cannot be rehearsed, this release stands in for it, and reads more.
-	planned := RuleFor(r.stage().Rules, resource, t.release)
-	if r.stage().Plugin.Upstream && planned >= 0 && r.stage().Rules[planned].Affected && v.Provider.IsKMS() && v.Wrapped.Format != ciphertext.Direct {
-		return "in the envelope format, which the upstream plugin cannot read"
+	if r.stage().Plugin.Upstream && v.Provider.IsKMS() && v.Wrapped.Format != ciphertext.Direct {
+		if _, affected := r.stage().AffectedRule(resource, t.release); affected {
+			return "in the envelope format, which the upstream plugin cannot read"
+		}
 	}
 	if r.Rewritten == nil {
 		return ""
 	}
-	rules := r.Plan.Stages[r.Rewritten.Stage].Rules
-	i := RuleFor(rules, resource, t.release)
-	if i < 0 || !rules[i].Affected {
+	rule, affected := r.Plan.Stages[r.Rewritten.Stage].AffectedRule(resource, t.release)
+	if !affected {
 		return ""
 	}
-	writer := rules[i].Providers[0]
+	writer := rule.Providers[0]
 	hasKeyID := v.KeyID == r.Rewritten.KeyID || r.Rewritten.KeyID == "" && plan.MatchesKeyID(writer.KeyID, v.KeyID)
 	switch {
-	case writer.Kind == string(v.Provider) && writer.Name == v.Name:
+	case writer.Kind == v.Provider && writer.Name == v.Name:
 		if writer.KeyID != "" && !hasKeyID {
 			return fmt.Sprintf("under the key id %.300s", v.KeyID)
 		}
@@ -138,12 +121,7 @@ func (t *tally) bearsOnStage(u opener.Unreadable) bool {
 		return len(t.rules.For(resource, t.release)) > 0 || u.Cause == opener.UnknownProvider
 	}
 	// It may be in any group, or another cluster's below this prefix.
-	return slices.ContainsFunc(t.rules, func(rule encconfig.Rule) bool {
-		return slices.ContainsFunc(rule.Resources, func(entry string) bool {
-			name, _, _ := strings.Cut(entry, ".")
-			return name == "*" || name == key.Resource
-		})
-	})
+	return t.rules.MayCover(key.Resource)
 }
 
 func (t *tally) verdict(unreadable []opener.Unreadable) Stored {

@@ -68,7 +68,7 @@ func TestAProofCoversResourcesThatItDoesNotKnow(t *testing.T) {
 func TestAStaleObjectOfAnUnknownResourceStopsAStage(t *testing.T) {
 	counted := tallyOf("*.*", encconfig.KMSv2, encconfig.AESCBC)
 	counted.request.Rewritten = &Rewritten{}
-	counted.request.Plan.Stages[0].Rules = []plan.RuleSummary{{Resources: []string{"*.*"}, Affected: true, Providers: []plan.ProviderSummary{{Kind: plan.KMSv2}}}}
+	counted.request.Plan.Stages[0].Rules = []plan.RuleSummary{{Resources: []string{"*.*"}, Affected: true, Providers: []plan.ProviderSummary{{Kind: encconfig.KMSv2}}}}
 	counted.count(scan.Parse(counted.prefix, etcd.Record{Key: "/registry/gadgets/default/one", Value: []byte("k8s:enc:aescbc:v1:old:...")}))
 	must.Equal(t, "stale", counted.verdict(nil).Stale, true)
 }
@@ -92,11 +92,11 @@ func TestWhatDoesNotOpenStopsAStage(t *testing.T) {
 }
 
 func TestWhatMustBeRewritten(t *testing.T) {
-	rule := plan.RuleSummary{Resources: []string{"secrets"}, Affected: true, Providers: []plan.ProviderSummary{{Kind: plan.KMSv2, Name: "new", KeyID: "key#envelope"}, {Kind: plan.Identity}}}
+	rule := plan.RuleSummary{Resources: []string{"secrets"}, Affected: true, Providers: []plan.ProviderSummary{{Kind: encconfig.KMSv2, Name: "new", KeyID: "key#envelope"}, {Kind: encconfig.Identity}}}
 	v2 := func(keyID string) stored.Value {
-		return stored.Value{Provider: stored.KMSv2, Name: "new", KeyID: keyID, Wrapped: ciphertext.Message{Format: ciphertext.Envelope}}
+		return stored.Value{Provider: encconfig.KMSv2, Name: "new", KeyID: keyID, Wrapped: ciphertext.Message{Format: ciphertext.Envelope}}
 	}
-	plaintext, v1 := stored.Value{Provider: stored.Identity}, stored.Value{Provider: stored.KMSv1, Name: "new"}
+	plaintext, v1 := stored.Value{Provider: encconfig.Identity}, stored.Value{Provider: encconfig.KMSv1, Name: "new"}
 	for name, c := range map[string]struct {
 		upstream  bool
 		rewritten *Rewritten

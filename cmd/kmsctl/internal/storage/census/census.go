@@ -8,6 +8,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/locate"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/scan"
@@ -19,12 +20,12 @@ const UnknownFormat = "unknown"
 
 // Class is what the objects of a Group have in common.
 type Class struct {
-	Resource     string          `json:"resource"`
-	Provider     stored.Provider `json:"provider"`
-	ProviderName string          `json:"providerName"`
-	KeyID        string          `json:"keyID"`
-	Format       string          `json:"format"`
-	Recovery     bool            `json:"recovery"`
+	Resource     string         `json:"resource"`
+	Provider     encconfig.Kind `json:"provider"`
+	ProviderName string         `json:"providerName"`
+	KeyID        string         `json:"keyID"`
+	Format       string         `json:"format"`
+	Recovery     bool           `json:"recovery"`
 }
 
 // Group counts the objects of one Class.
@@ -137,7 +138,7 @@ func (c *Census) has(is func(Class) bool) bool {
 func (c *Census) EncryptedResources() map[string]bool {
 	resources := map[string]bool{}
 	for class := range c.groups {
-		if class.Provider != stored.Identity && class.Provider != stored.Unknown {
+		if class.Provider != encconfig.Identity && class.Provider != encconfig.Unknown {
 			resources[class.Resource] = true
 		}
 	}

@@ -131,7 +131,7 @@ const (
 func (c *Census) ProveEncrypted(resources []string) Proof {
 	covers, obstacles := c.scopeOf(resources)
 	for class, t := range c.groups {
-		if covers(class.Resource) && class.Provider == stored.Identity {
+		if covers(class.Resource) && class.Provider == encconfig.Identity {
 			obstacles.add("stored in plaintext", t)
 		}
 	}
@@ -149,7 +149,7 @@ func (c *Census) ProveKey(key keyname.Name, resources []string) Proof {
 	for class, t := range c.groups {
 		switch {
 		case !covers(class.Resource) || class.Provider.IsKMS() || class.Format == UnknownFormat:
-		case class.Provider == stored.Identity:
+		case class.Provider == encconfig.Identity:
 			obstacles.add("stored in plaintext", t)
 		default:
 			obstacles.add("encrypted by "+string(class.Provider)+", and not through KMS", t)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 )
@@ -37,7 +38,7 @@ func (s *Store) Holds(ctx context.Context, w Witness) error {
 		switch record, _, err := s.Files[0].Get(key); {
 		case err != nil || hasUID(record):
 			return err
-		case w.UID == "" || stored.Parse(record.Value).Provider != stored.Identity:
+		case w.UID == "" || stored.Parse(record.Value).Provider != encconfig.Identity:
 			return fmt.Errorf("%w, since it has no %s in plaintext", ErrCannotTell, key)
 		}
 		return fmt.Errorf("%w: its %s has another UID", ErrOtherCluster, key)

@@ -23,9 +23,9 @@ var anyProvider = regexp.MustCompile(`^k8s:enc:[a-z0-9]+:v[0-9]+:`)
 func (o *Opener) Check(ctx context.Context, obj scan.Object) *Failure {
 	v, resource := obj.Parsed, obj.Place.Resource
 	switch {
-	case v.Provider == stored.Identity:
+	case v.Provider == encconfig.Identity:
 		return o.checkPlaintext(obj)
-	case v.Provider == stored.Unknown:
+	case v.Provider == encconfig.Unknown:
 		return checkUnclaimed(obj)
 	case errors.Is(v.Err, stored.ErrDamaged):
 		return Damage(v.Err.Error())
@@ -53,7 +53,7 @@ func (o *Opener) checkPlaintext(obj scan.Object) *Failure {
 	}
 	providers := o.providersOf(obj.Place.Resource)
 	// kube-apiserver's own bookkeeping passes through no provider.
-	if obj.Place.Internal() || slices.ContainsFunc(providers, func(p encconfig.Provider) bool { return p.Kind == stored.Identity }) {
+	if obj.Place.Internal() || slices.ContainsFunc(providers, encconfig.Provider.IsIdentity) {
 		return nil
 	}
 	return unknownProvider(obj.Parsed, obj.Place.Resource, providers)

@@ -3,6 +3,7 @@ package opener
 import (
 	"context"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/config"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/setup"
@@ -26,7 +27,7 @@ type cold struct {
 
 func (c cold) Decrypt(ctx context.Context, v stored.Value) ([]byte, error) {
 	data := v.Ciphertext
-	if v.Provider == stored.KMSv1 {
+	if v.Provider == encconfig.KMSv1 {
 		data = ciphertext.FromV1(data)
 	}
 	opened, err := c.ring.DecryptSeed(ctx, data, v.KeyID)

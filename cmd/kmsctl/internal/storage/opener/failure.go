@@ -72,7 +72,7 @@ func unknownProvider(v stored.Value, resource string, rule []encconfig.Provider)
 	entry := fmt.Sprintf("a kms provider with apiVersion %s and the name %q", v.Provider.APIVersion(), v.Name)
 	current := slices.IndexFunc(rule, func(p encconfig.Provider) bool { return p.Kind.IsKMS() })
 	switch {
-	case v.Provider == stored.Identity:
+	case v.Provider == encconfig.Identity:
 		f.Reason = "stored in plaintext, and the EncryptionConfiguration does not list identity for " + resource
 		f.Cure = "add 'identity: {}' as the last provider " + thenMigrate
 	case !v.Provider.IsKMS():
@@ -142,7 +142,7 @@ func ExplainPlugin(v stored.Value, err error) *Failure {
 // leaves the key id as it is, and then no object is stale and none is rewritten.
 func cureForAMove(v stored.Value, previousKey string) string {
 	makeStale := "give the plugin a new --key-id-suffix, restart it, and run 'kmsctl migrate --context CLUSTER --require-key-id NEW_KEY_ID --wait 3m'"
-	if v.Provider == stored.KMSv1 {
+	if v.Provider == encconfig.KMSv1 {
 		makeStale = "restart the plugin, list it under a new provider name as well, last on every node and then first, and run 'kmsctl migrate --context CLUSTER'"
 	}
 	return "on every node, add --previous-encryption-context=OLD_PAIRS if the plugin's --encryption-context has changed, or " + previousKey +

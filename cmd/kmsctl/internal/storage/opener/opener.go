@@ -106,7 +106,7 @@ func (Opened) Format(f fmt.State, _ rune) { fmt.Fprint(f, "[redacted]") }
 
 // Open decrypts an object. Its error says what each source answered.
 func (o *Opener) Open(ctx context.Context, object scan.Object) (Opened, error) {
-	if object.Parsed.Provider == stored.Identity {
+	if object.Parsed.Provider == encconfig.Identity {
 		return Opened{Route: Plaintext, Object: object.Value}, nil
 	}
 	opened, failures, ok := o.try(ctx, object)

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/fault"
@@ -24,7 +25,7 @@ type Decrypter interface {
 
 // kmsProvider is the source for one kms entry of an EncryptionConfiguration.
 type kmsProvider struct {
-	kind   stored.Provider
+	kind   encconfig.Kind
 	name   string
 	plugin *pacedPlugin
 }
@@ -61,7 +62,7 @@ func pace(p Decrypter, limiter *rate.Limiter) *pacedPlugin {
 }
 
 func (p *pacedPlugin) dataKey(ctx context.Context, v stored.Value) ([]byte, error) {
-	if v.Provider == stored.KMSv1 { // no two objects share a key
+	if v.Provider == encconfig.KMSv1 { // no two objects share a key
 		return p.ask(ctx, v)
 	}
 	return p.answers.Get(v.KeyID+"\x00"+string(v.Ciphertext), func() ([]byte, error) { return p.ask(ctx, v) })
@@ -78,7 +79,7 @@ func (p *pacedPlugin) ask(ctx context.Context, v stored.Value) (key []byte, err 
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if v.Provider == stored.KMSv2 {
+	if v.Provider == encconfig.KMSv2 {
 		p.seeds[v.KeyID] = append(p.seeds[v.KeyID], key)
 	}
 	if inEnvelope {

@@ -13,6 +13,7 @@ import (
 	kmsv1 "k8s.io/kms/apis/v1beta1"
 	kmsv2 "k8s.io/kms/apis/v2"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 )
 
@@ -50,7 +51,7 @@ type socket struct {
 
 //nolint:staticcheck // KMS v1 is deprecated, and still in use.
 func (s *socket) Decrypt(ctx context.Context, v stored.Value) ([]byte, error) {
-	if v.Provider == stored.KMSv1 {
+	if v.Provider == encconfig.KMSv1 {
 		answer, err := kmsv1.NewKeyManagementServiceClient(s).Decrypt(ctx, &kmsv1.DecryptRequest{Version: "v1beta1", Cipher: v.Ciphertext})
 		return answer.GetPlain(), err
 	}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/object"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
@@ -73,7 +74,7 @@ func (j *Job) edit(ctx context.Context, r etcd.Record) ([]byte, error) {
 	v := stored.Parse(r.Value)
 	group := Group{Resource: key.Resource, Provider: v.Provider, ProviderName: v.Name}
 	switch {
-	case v.Provider == stored.Identity:
+	case v.Provider == encconfig.Identity:
 		return nil, nil
 	case v.Err == nil && !v.Provider.IsKMS() && !j.OpenLocal:
 		j.count(group)
@@ -141,7 +142,7 @@ func (j *Job) checkValue(ctx context.Context, etcdKey string, before, after []by
 	case !is.SameObject(before):
 		return errChanged
 	case is.Wrapped.Format != j.Target.format,
-		is.Provider == stored.KMSv2 && (is.KeyID != j.Target.KeyID() || !j.hasRightCopy(before, is)):
+		is.Provider == encconfig.KMSv2 && (is.KeyID != j.Target.KeyID() || !j.hasRightCopy(before, is)):
 		return errors.New("its format, key id or recovery copy is not the one asked for")
 	}
 	return j.Target.open(ctx, etcdKey, is)

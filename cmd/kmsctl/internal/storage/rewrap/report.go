@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/etcd"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
@@ -35,9 +36,9 @@ type Outside struct {
 
 // Group is a kind of encrypted value.
 type Group struct {
-	Resource     string          `json:"resource"`
-	Provider     stored.Provider `json:"provider"`
-	ProviderName string          `json:"providerName"`
+	Resource     string         `json:"resource"`
+	Provider     encconfig.Kind `json:"provider"`
+	ProviderName string         `json:"providerName"`
 }
 
 // Count is how many values of a group the output has.

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/opener"
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/storage/stored"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/keyid"
@@ -83,7 +84,7 @@ func (t *Target) KeyID() string { return keyid.With(t.daemonKeyID, keyid.Rekeyed
 func (t *Target) rewrap(ctx context.Context, v stored.Value, dataKey []byte) ([]byte, error) {
 	var sealed keyring.Sealed
 	var err error
-	if v.Provider == stored.KMSv1 {
+	if v.Provider == encconfig.KMSv1 {
 		sealed, err = call(ctx, t, t.writer.Encrypt, dataKey)
 	} else {
 		sealed, err = t.wrapped.Get(string(dataKey), func() (keyring.Sealed, error) { return call(ctx, t, t.writer.EncryptSeed, dataKey) })
@@ -102,7 +103,7 @@ func (t *Target) open(ctx context.Context, etcdKey string, v stored.Value) error
 	decrypt := func() (keyring.Opened, error) { return call(ctx, t, t.reader.Decrypt, v.Ciphertext) }
 	var dataKey keyring.Opened
 	var err error
-	if v.Provider == stored.KMSv1 {
+	if v.Provider == encconfig.KMSv1 {
 		dataKey, err = decrypt()
 	} else {
 		dataKey, err = t.opened.Get(string(v.Ciphertext), decrypt)

@@ -10,6 +10,8 @@ import (
 	"k8s.io/apiserver/pkg/storage/value"
 	aestransformer "k8s.io/apiserver/pkg/storage/value/encrypt/aes"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/secretbox"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 )
 
 const secretboxKeySize = 32
@@ -32,7 +34,7 @@ func (v Value) Open(ctx context.Context, etcdKey string, dataKey []byte) ([]byte
 		return v.openWith(ctx, t, etcdKey)
 	}
 	plain, err := v.openGCM(ctx, etcdKey, dataKey)
-	if err != nil && v.Provider == KMSv1 { // up to Kubernetes 1.24 it wrote CBC
+	if err != nil && v.Provider == encconfig.KMSv1 { // up to Kubernetes 1.24 it wrote CBC
 		return v.openCBC(ctx, dataKey)
 	}
 	return plain, err
@@ -40,7 +42,7 @@ func (v Value) Open(ctx context.Context, etcdKey string, dataKey []byte) ([]byte
 
 // UnderLocalKey reports whether v names a local provider's key. It returns v
 // split after that name, which unlike Parse it knows even if it holds a colon.
-func (v Value) UnderLocalKey(provider Provider, name string) (Value, bool) {
+func (v Value) UnderLocalKey(provider encconfig.Kind, name string) (Value, bool) {
 	more, ok := strings.CutPrefix(name+":", v.Name+":")
 	if ok {
 		v.Name = name
@@ -52,11 +54,11 @@ func (v Value) UnderLocalKey(provider Provider, name string) (Value, bool) {
 // OpenLocal decrypts the value of aescbc, aesgcm or secretbox with its key's secret.
 func (v Value) OpenLocal(ctx context.Context, etcdKey string, secret []byte) (plain []byte, err error) {
 	switch {
-	case v.Provider == AESCBC:
+	case v.Provider == encconfig.AESCBC:
 		plain, err = v.openCBC(ctx, secret)
-	case v.Provider == AESGCM:
+	case v.Provider == encconfig.AESGCM:
 		plain, err = v.openGCM(ctx, etcdKey, secret)
-	case v.Provider == Secretbox && len(secret) == secretboxKeySize:
+	case v.Provider == encconfig.Secretbox && len(secret) == secretboxKeySize:
 		plain, err = v.openWith(ctx, secretbox.NewSecretboxTransformer([secretboxKeySize]byte(secret)), etcdKey)
 	default:
 		err = errKeySize

@@ -8,6 +8,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	kmstypes "k8s.io/apiserver/pkg/storage/value/encrypt/envelope/kmsv2/v2"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 )
 
 // Rewrap returns the bytes of a KMS provider's value that has opened, with
@@ -15,7 +17,7 @@ import (
 // the old annotations that the new ones do not replace.
 func (v Value) Rewrap(ciphertext []byte, keyID string, annotations map[string][]byte) ([]byte, error) {
 	prefix := v.prefix()
-	if v.Provider == KMSv1 {
+	if v.Provider == encconfig.KMSv1 {
 		return slices.Concat(binary.BigEndian.AppendUint16(prefix, uint16(len(ciphertext))), ciphertext, v.Sealed), nil
 	}
 	o := &kmstypes.EncryptedObject{

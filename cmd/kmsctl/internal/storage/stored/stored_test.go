@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/encconfig"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/testing/storagetest"
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
 )
@@ -40,26 +41,26 @@ func TestSplit(t *testing.T) {
 func TestParse(t *testing.T) {
 	sealed := strings.Repeat("x", minSealedSize)
 	for data, want := range map[string]struct {
-		provider Provider
+		provider encconfig.Kind
 		name     string
 		format   ciphertext.Format
 		bad      bool
 	}{
-		"k8s\x00\n\x0c":                               {provider: Identity},
-		`{"kind":"Widget"}`:                           {provider: Identity},
-		"\xd9\xd9\xf7\xa0":                            {provider: Identity},
-		"k8s:enc:aescbc:v1:key1:data":                 {provider: AESCBC, name: "key1"},
-		"k8s:enc:aesgcm:v1:key1:data":                 {provider: AESGCM, name: "key1"},
-		"k8s:enc:secretbox:v1:key1:data":              {provider: Secretbox, name: "key1"},
-		"k8s:enc:kms:v1:aws:\x00\x021b" + sealed:      {provider: KMSv1, name: "aws", format: ciphertext.Direct},
-		"k8s:enc:kms:v1:a:b:\x00\x02\x01b" + sealed:   {provider: KMSv1, name: "a:b", format: ciphertext.Direct},
-		"k8s:enc:kms:v1:aws:\x00\x029b" + sealed:      {provider: KMSv1, name: "aws", bad: true},
-		"k8s:enc:kms:v1:vault:\x00\x02va" + sealed:    {provider: KMSv1, name: "vault", bad: true},
-		"k8s:enc:kms:v1:aws:\x00\x021b" + sealed[:16]: {provider: KMSv1, name: "aws", bad: true},
-		"k8s:enc:kms:v2:\x1b[2J:data":                 {provider: KMSv2, bad: true},
-		"k8s:enc:kms:v3:aws:data":                     {provider: Unknown, bad: true},
-		"{\x93\x11":                                   {provider: Unknown, bad: true},
-		"":                                            {provider: Unknown, bad: true},
+		"k8s\x00\n\x0c":                               {provider: encconfig.Identity},
+		`{"kind":"Widget"}`:                           {provider: encconfig.Identity},
+		"\xd9\xd9\xf7\xa0":                            {provider: encconfig.Identity},
+		"k8s:enc:aescbc:v1:key1:data":                 {provider: encconfig.AESCBC, name: "key1"},
+		"k8s:enc:aesgcm:v1:key1:data":                 {provider: encconfig.AESGCM, name: "key1"},
+		"k8s:enc:secretbox:v1:key1:data":              {provider: encconfig.Secretbox, name: "key1"},
+		"k8s:enc:kms:v1:aws:\x00\x021b" + sealed:      {provider: encconfig.KMSv1, name: "aws", format: ciphertext.Direct},
+		"k8s:enc:kms:v1:a:b:\x00\x02\x01b" + sealed:   {provider: encconfig.KMSv1, name: "a:b", format: ciphertext.Direct},
+		"k8s:enc:kms:v1:aws:\x00\x029b" + sealed:      {provider: encconfig.KMSv1, name: "aws", bad: true},
+		"k8s:enc:kms:v1:vault:\x00\x02va" + sealed:    {provider: encconfig.KMSv1, name: "vault", bad: true},
+		"k8s:enc:kms:v1:aws:\x00\x021b" + sealed[:16]: {provider: encconfig.KMSv1, name: "aws", bad: true},
+		"k8s:enc:kms:v2:\x1b[2J:data":                 {provider: encconfig.KMSv2, bad: true},
+		"k8s:enc:kms:v3:aws:data":                     {provider: encconfig.Unknown, bad: true},
+		"{\x93\x11":                                   {provider: encconfig.Unknown, bad: true},
+		"":                                            {provider: encconfig.Unknown, bad: true},
 	} {
 		v := Parse([]byte(data))
 		if v.Provider != want.provider || v.Name != want.name || v.Wrapped.Format != want.format || (v.Err != nil) != want.bad {
@@ -105,12 +106,12 @@ func FuzzValue(f *testing.F) {
 			t.Fatalf("%q has the name %q", etcdKey, key.Name)
 		}
 		v := Parse(data)
-		if v.Provider == Identity && IsEncrypted(data) || v.Provider.IsKMS() && v.Err == nil && len(v.Wrapped.Blob) == 0 {
+		if v.Provider == encconfig.Identity && IsEncrypted(data) || v.Provider.IsKMS() && v.Err == nil && len(v.Wrapped.Blob) == 0 {
 			t.Fatalf("read as %s with no blob and no error", v.Provider)
 		}
 		if v.Provider.IsKMS() && (v.Err == nil || v.RecoveryCopy != nil) {
 			// CBC's padding alone can pass by chance.
-			if _, err := v.Open(t.Context(), "/k", make([]byte, 32)); err == nil && v.Provider == KMSv2 {
+			if _, err := v.Open(t.Context(), "/k", make([]byte, 32)); err == nil && v.Provider == encconfig.KMSv2 {
 				t.Fatal("opened with the wrong key")
 			}
 		}

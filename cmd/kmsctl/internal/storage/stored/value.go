@@ -17,26 +17,12 @@ import (
 	"github.com/aws-encryption-provider/aws-encryption-provider/pkg/ciphertext"
 )
 
-// Provider is the kind of EncryptionConfiguration entry that wrote a value.
-type Provider = encconfig.Kind
-
-// The providers.
-const (
-	Identity  = encconfig.Identity
-	KMSv1     = encconfig.KMSv1
-	KMSv2     = encconfig.KMSv2
-	AESCBC    = encconfig.AESCBC
-	AESGCM    = encconfig.AESGCM
-	Secretbox = encconfig.Secretbox
-	Unknown   = encconfig.Unknown
-)
-
-var prefixes = map[Provider]string{
-	KMSv1:     "k8s:enc:kms:v1:",
-	KMSv2:     "k8s:enc:kms:v2:",
-	AESCBC:    "k8s:enc:aescbc:v1:",
-	AESGCM:    "k8s:enc:aesgcm:v1:",
-	Secretbox: "k8s:enc:secretbox:v1:",
+var prefixes = map[encconfig.Kind]string{
+	encconfig.KMSv1:     "k8s:enc:kms:v1:",
+	encconfig.KMSv2:     "k8s:enc:kms:v2:",
+	encconfig.AESCBC:    "k8s:enc:aescbc:v1:",
+	encconfig.AESGCM:    "k8s:enc:aesgcm:v1:",
+	encconfig.Secretbox: "k8s:enc:secretbox:v1:",
 }
 
 const (
@@ -55,7 +41,7 @@ var ErrUnknownDataKey = errors.New("written with a kind of data key that this km
 
 // Value is an etcd value, split as far as that takes no key.
 type Value struct {
-	Provider Provider
+	Provider encconfig.Kind
 	Name     string // the provider's, or for a local provider its key's
 	KeyID    string // KMS v2 only
 
@@ -90,7 +76,7 @@ func isPlaintext(data []byte) bool {
 // Parse reads an etcd value.
 func Parse(data []byte) Value {
 	if isPlaintext(data) {
-		return Value{Provider: Identity, Sealed: data}
+		return Value{Provider: encconfig.Identity, Sealed: data}
 	}
 	for provider, prefix := range prefixes {
 		rest, ok := bytes.CutPrefix(data, []byte(prefix))
@@ -102,21 +88,21 @@ func Parse(data []byte) Value {
 		switch {
 		case !ok:
 			v.Err = ErrDamaged
-		case provider == KMSv1:
+		case provider == encconfig.KMSv1:
 			v.Err = v.parseV1(rest)
-		case provider == KMSv2:
+		case provider == encconfig.KMSv2:
 			v.Err = v.parseV2(rest)
 		default:
 			v.Sealed = rest
 		}
 		return v
 	}
-	return Value{Provider: Unknown, Err: errors.New("the stored value is damaged, or was written by no provider that this kmsctl knows")}
+	return Value{Provider: encconfig.Unknown, Err: errors.New("the stored value is damaged, or was written by no provider that this kmsctl knows")}
 }
 
-func cutName(provider Provider, data []byte) (name string, rest []byte, ok bool) {
+func cutName(provider encconfig.Kind, data []byte) (name string, rest []byte, ok bool) {
 	end := bytes.IndexByte(data, ':')
-	if provider == KMSv1 {
+	if provider == encconfig.KMSv1 {
 		// A v1 name may hold colons. The length after it starts with a control byte.
 		end = bytes.IndexFunc(data, func(r rune) bool { return r < ' ' }) - 1
 	}
