@@ -93,14 +93,16 @@ func TestSecretsInCommentsAndInBase64(t *testing.T) {
 func TestALocalKeyOutOfItsPlaceStaysOnTheNode(t *testing.T) {
 	const sound = "kind: EncryptionConfiguration\nresources:\n- providers:\n  - identity: {}\n"
 	for name, text := range map[string]string{
-		"a file with a tab":     sound + "  - aescbc:\n\tkeys:\n      - name: a\n        secret: KEY\n",
-		"JSON without a comma":  `{"kind": "EncryptionConfiguration" "keys": [{"secret": "KEY"}]}`,
-		"a missing space":       sound + "  - aescbc:\n      keys:\n      - secret:KEY\n",
-		"a comment":             sound + "# the key until March: KEY\n",
-		"a comment of no words": sound + "#KEY\n",
+		"a file with a tab":      sound + "  - aescbc:\n\tkeys:\n      - name: a\n        secret: KEY\n",
+		"JSON without a comma":   `{"kind": "EncryptionConfiguration" "keys": [{"secret": "KEY"}]}`,
+		"a missing space":        sound + "  - aescbc:\n      keys:\n      - secret:KEY\n",
+		"a comment":              sound + "# the key until March: KEY\n",
+		"a comment of no words":  sound + "#KEY\n",
+		"a comment with several": sound + "# old=KEY, older: KEY KEY.\n",
+		"a unit's comment":       "[Service]\n; was KEY\n",
 	} {
-		for _, size := range []int{16, 32} {
-			key := base64.StdEncoding.EncodeToString([]byte(strings.Repeat("k", size)))
+		for _, size := range []int{16, 24, 30, 32} {
+			key := base64.StdEncoding.EncodeToString([]byte(strings.Repeat("k", size-1) + "?")) // which may end in a slash
 			onNode := []byte(strings.ReplaceAll(text, "KEY", key))
 			redacted := Redact(onNode)
 			if strings.Contains(string(redacted), key[:8]) || !HoldsSecret(onNode) || Digest(redacted) != Digest(onNode) {

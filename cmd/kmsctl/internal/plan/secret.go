@@ -37,11 +37,6 @@ var (
 			`^\s*NAME\s*=\s*["']?([^\s"']+)["']?\s*$`))
 	// keyField is a local key in text that does not parse, or that a script writes.
 	keyField = regexp.MustCompile(`(\bsecret["']?\s*:\s*["']?)([A-Za-z0-9+/]{22,}=*|` + Placeholder + `)`)
-
-	commentedLine   = regexp.MustCompile(`^(\s*[#;]\s*)(.*)$`)
-	comment         = regexp.MustCompile(`(?m)(^|[ \t])#.*`)
-	secretInComment = regexp.MustCompile(`(?i)((?:secret|token|passw)\w*"?\s*[:=]\s*)\S+|` +
-		`([\s#:"'])(?:[a-z0-9/+]{43}=|[a-z0-9/+]{22}==)|(\s)[a-z0-9/+]{40}\b|(://|_proxy=)[^\s/:@]*:[^\s/]\S*(@)`)
 )
 
 // maxEmbedding is how deep files may lie within files, as a pod does within a kops Cluster.
@@ -165,7 +160,7 @@ func (sc scanner) text(at secret, text string) string {
 		switch parts := commentedLine.FindStringSubmatch(line); {
 		case parts == nil:
 			lines[i] = sc.assignments(at, sc.keyFields(at, line))
-		case parts[2] == Placeholder || secretInComment.MatchString(line):
+		case parts[2] == Placeholder || mayHoldSecret(line):
 			lines[i] = parts[1] + sc.found(at.within("#"), parts[2])
 		}
 	}
@@ -217,10 +212,3 @@ func (sc scanner) login(at secret, pattern *regexp.Regexp, text string) string {
 }
 
 var replacedLogin = regexp.MustCompile(`()(` + Placeholder + `)@`)
-
-// withoutCommentedSecrets drops the secrets in the comments of YAML, which no node needs.
-func withoutCommentedSecrets(text string) string {
-	return comment.ReplaceAllStringFunc(text, func(line string) string {
-		return secretInComment.ReplaceAllString(line, "${1}${2}${3}${4}"+Placeholder+"${5}")
-	})
-}
