@@ -74,6 +74,7 @@ e2e: ## Test against a real kube-apiserver, etcd, kubeadm, OpenTofu, dpkg and mo
 
 e2e-full: lint-kops ## The same, with older Kubernetes releases, kops, Cluster API, etcd 3.7 and the tests that wait minutes
 	$(OFFLINE) E2E_FULL=1 go test -tags e2e -count=1 -parallel 4 -timeout 60m $(E2E)
+	$(OFFLINE) E2E_FULL=1 go test -count=1 -timeout 60m ./cmd/kmsctl/internal/plan/planner ./cmd/kmsctl/internal/command/generate
 	@$(NO_PEER)
 	@$(NO_CRD)
 
