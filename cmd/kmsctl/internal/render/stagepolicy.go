@@ -86,7 +86,7 @@ func (s *stager) setPolicies() {
 // "" if that is no less than the stages grant, or is not known.
 func (s *stager) narrowPolicy() (string, error) {
 	policy, complete := s.keyPolicy(s.lastStep())
-	if !complete || len(policy.Statement) == 0 || policy.allows(s.KeyPolicy.Statement...) {
+	if !complete || s.Route.NeedsUnnamedKey() || len(policy.Statement) == 0 || policy.allows(s.KeyPolicy.Statement...) {
 		return "", nil
 	}
 	return policy.file()

@@ -269,7 +269,7 @@ func (w *walk) wish() (flags []string, want wrapping) {
 	}
 	if changes("recipients", 40) {
 		api, flags = "v2", append(flags, "--recovery-recipients-file="+pick(w.random, w.recipients...))
-	} else if old != nil && w.chance(20) {
+	} else if old != nil && (w.chance(20) || api == "v1") { // KMS v1 stores no recovery copy
 		flags = append(flags, "--recovery-recipients-file=")
 	}
 	if w.chance(15) {

@@ -95,3 +95,12 @@ func TestGrantsAreOnlyForWhatIsNew(t *testing.T) {
 	must.Contain(t, must.Get(grants[0].Command()), `--role-name "${NODE_ROLE:?}"`, "sts:AssumeRole")
 	must.Contain(t, must.Get(grants[1].Command()), "--role-name kms ", keyA, keyB)
 }
+
+func TestNoNarrowPolicyWhileASocketMayNeedAnothersKey(t *testing.T) {
+	rules := secretsOnA + rule("configmaps", kms("v2", "two", "b"))
+	today := twoSockets(rules, keyB+","+keyA, "--encryption-context=a=1", "--encryption-context=b=2", "--allowed-keys="+keyA)
+	result := today.change(t, "--allowed-keys=")
+	if text, err := result.ReadFile(plan.NarrowPolicyFile); err == nil {
+		t.Errorf("Secrets may be under %s, and the plan offers:\n%s", keyA, text)
+	}
+}

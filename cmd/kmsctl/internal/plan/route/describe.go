@@ -55,6 +55,31 @@ func (r Route) RetiredKeys() (arns []string) {
 	return arns
 }
 
+// NeedsUnnamedKey reports whether a socket may hold data, at the end, under a key
+// that its flags no longer name. Since another socket's do, that key is not
+// among the RetiredKeys, and no proof will show it unused.
+func (r Route) NeedsUnnamedKey() bool {
+	today, final := r.Today(), r.Final()
+	for name, old := range today.Plugins {
+		now := final.Plugins[name]
+		if now == nil {
+			continue
+		}
+		for socket := range old.Keys {
+			if !old.Wrapping(socket).Same(now.Wrapping(socket)) { // all its data is rewritten
+				continue
+			}
+			namedOrUnread := slices.Concat(now.NamedKeys(socket), now.MissingKeys(socket, old))
+			for _, key := range old.NamedKeys(socket) {
+				if !state.Holds(namedOrUnread, key) && state.Holds(namedKeys(final), key) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
 // Changes says how the last step differs from today, one phrase for each change.
 func (r Route) Changes() []string {
 	changes := []string{}
