@@ -43,6 +43,7 @@ func inPod(t *testing.T, test func(*pod)) {
 	if os.Getenv(podVar) == "" {
 		rig.KubeTool(t, "kube-apiserver", rig.Kubernetes) // while there is a network
 		rig.EtcdTool(t, "etcd")
+		rig.Kmsctl(t)
 		runAgainInNewNetwork(t)
 		return
 	}
@@ -112,6 +113,8 @@ func (p *pod) start(socket string, healthPort int, env []string, args ...string)
 	return plugin
 }
 
+const hyperShiftsPrefix = "--etcd-prefix=kubernetes.io"
+
 // HyperShift's token is minted by the very kube-apiserver that the sidecars
 // serve, so that must start without them.
 func TestHyperShiftsSidecars(t *testing.T) {
@@ -134,7 +137,7 @@ func TestHyperShiftsSidecars(t *testing.T) {
 					provider.KMS.Name, provider.KMS.Timeout = "awskmskey-"+filepath.Base(key), "35s"
 					providers = append(providers, provider)
 				}
-				api := rig.NewAPIServer(t, rig.APIServerOptions{Etcd: etcd, Providers: append(providers, rig.Identity())})
+				api := rig.NewAPIServer(t, rig.APIServerOptions{Etcd: etcd, Providers: append(providers, rig.Identity()), Args: []string{hyperShiftsPrefix}})
 				began := time.Now()
 				api.Launch()
 				api.Await("kube-apiserver to serve", func() error {
@@ -154,8 +157,14 @@ func TestHyperShiftsSidecars(t *testing.T) {
 
 				p.write("token", "a.web.token", 0o644)
 				api.WaitReady()
-				(&node{t: t, api: api}).write(fmt.Sprint("with-", len(keys)), all)
+				for name, value := range api.Fill(fmt.Sprint("with-", len(keys)), 5) {
+					all[name] = value
+					must.Contain(t, string(etcd.Get("/kubernetes.io/secrets/default/"+name)), providers[0].Prefix())
+				}
 				api.WantSecrets(all)
+				if len(keys) > 1 {
+					p.finishRotation(api, oldKey, newKey)
+				}
 				api.Kill()
 				for _, sidecar := range sidecars {
 					sidecar.WaitProbe("/healthz", 200)
@@ -165,6 +174,26 @@ func TestHyperShiftsSidecars(t *testing.T) {
 			}
 		})
 	})
+}
+
+// finishRotation runs the commands of docs/hosted.md.
+func (p *pod) finishRotation(api *rig.APIServer, oldKey, newKey string) {
+	kmsctl := func(code int, args ...string) string {
+		cmd := rig.Cmd(rig.Kmsctl(p.t), args...)
+		cmd.Env = []string{"KUBECONFIG=" + api.Kubeconfig, "AWS_ENDPOINT_URL=" + p.kms.URL()}
+		result := cmd.Run(p.t)
+		if result.Code != code {
+			p.t.Fatalf("kmsctl %q exits with %d, and not %d:\n%s%s", args, result.Code, code, result.Stdout, result.Stderr)
+		}
+		return result.Stdout
+	}
+	prove := func(code int) {
+		kmsctl(code, "inspect", "--snapshot", api.Etcd.Snapshot(), hyperShiftsPrefix, "--require-key", newKey, "--require-unused", oldKey)
+	}
+	prove(1)
+	kmsctl(0, "migrate", "--servers", api.URL, "--resources", "secrets")
+	must.Contain(p.t, kmsctl(0, "status", "--servers", api.URL), "awskmskey-"+filepath.Base(newKey))
+	prove(0)
 }
 
 func contains(text, want string) error {
