@@ -16,6 +16,8 @@ import (
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
 
 	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
 	"github.com/aws-encryption-provider/aws-encryption-provider/internal/usertext"
@@ -39,9 +41,17 @@ func AddFlag(cmd *cobra.Command, image *string) {
 	})
 }
 
+// api is what Pods needs of a cluster.
+type api interface {
+	Get(ctx context.Context, path string, into runtime.Object) error
+	Create(ctx context.Context, path string, object runtime.Object) error
+	Delete(ctx context.Context, path string) error
+	RESTConfig() *rest.Config
+}
+
 // Pods keeps at most one pod on each node. It is safe for concurrent use.
 type Pods struct {
-	cluster *cluster.Cluster
+	cluster api
 	image   string
 	note    func(string)
 	said    sync.Once

@@ -13,8 +13,9 @@ import (
 
 const (
 	startLimit = 5 * time.Minute
-	// silenceLimit lets a kubelet report again after its API server has restarted.
-	silenceLimit = time.Minute
+	// silenceLimit is how long a pod may wait for a kubelet that seems gone. After
+	// its API server has restarted, a kubelet may watch nothing for a minute.
+	silenceLimit = 90 * time.Second
 	pollTime     = 500 * time.Millisecond
 	noteTime     = 20 * time.Second
 
@@ -56,12 +57,16 @@ func (p *Pods) isSilent(ctx context.Context, name string) (bool, error) {
 
 func (p *Pods) await(ctx context.Context, job, node string) (string, error) {
 	began, noted := time.Now(), time.Now()
+	made := began // kube-controller-manager, too, may be slow after a restart
 	for {
 		var list corev1.PodList
 		if err := p.cluster.Get(ctx, podsPath+"?labelSelector="+url.QueryEscape(jobLabel+"="+job), &list); err != nil {
 			return "", err
 		}
 		awaited := "kube-controller-manager to make the pod of the Job " + namespace + "/" + job
+		if len(list.Items) == 0 {
+			made = time.Now()
+		}
 		for _, pod := range list.Items {
 			if err := p.failure(&pod); err != nil || isRunning(&pod) {
 				return pod.Name, err
@@ -72,7 +77,7 @@ func (p *Pods) await(ctx context.Context, job, node string) (string, error) {
 			return "", fmt.Errorf("waited %s for %s; see 'kubectl describe' of it, or reach the nodes with --exec", startLimit, awaited)
 		}
 		if time.Since(noted) > noteTime {
-			if silent, _ := p.isSilent(ctx, node); silent && time.Since(began) > silenceLimit { // without an answer, the wait goes on
+			if silent, _ := p.isSilent(ctx, node); silent && time.Since(made) > silenceLimit { // without an answer, the wait goes on
 				return "", fmt.Errorf("%w: the node's kubelet has stopped reporting", ErrCutOff)
 			}
 			noted = time.Now()
