@@ -223,8 +223,8 @@ func (w *walk) chance(percent int) bool { return w.random.IntN(100) < percent }
 
 func pick(random *rand.Rand, choices ...string) string { return choices[random.IntN(len(choices))] }
 
-// wish returns flags for a random state, and how that state wraps.
-func (w *walk) wish() (flags []string, want wrapping) {
+// drawChange returns flags for a random state, and how that state wraps.
+func (w *walk) drawChange() (flags []string, want wrapping) {
 	old, program, ours, theirs := w.node.plugin, "--image=", render.ExampleImage, upstreamImage
 	if w.target == "systemd" {
 		program, ours, theirs = "--binary=", render.DefaultBinary, upstreamBinary
@@ -368,7 +368,7 @@ func (w *walk) enter(p staged, n int) bool {
 }
 
 func (w *walk) change() {
-	flags, want := w.wish()
+	flags, want := w.drawChange()
 	if w.target == "systemd" || w.target == "terraform" { // whose stages do not give the version
 		flags = append(flags, "--kubernetes-version="+w.kubernetes)
 	}
