@@ -113,7 +113,6 @@ func Start(t testing.TB, options Options) *Cluster {
 		c.pushProduct()
 	}
 	c.awaitRestored()
-	c.Await("the service account without which no pod is admitted", "kubectl -n kube-system get serviceaccount default")
 	c.Sh("kubectl create secret generic old --from-literal password=" + OldPassword)
 	return c
 }

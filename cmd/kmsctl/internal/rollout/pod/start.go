@@ -5,10 +5,14 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/aws-encryption-provider/aws-encryption-provider/cmd/kmsctl/internal/cluster"
 )
 
 const (
@@ -28,19 +32,45 @@ func (p *Pods) start(ctx context.Context, name, node string) (string, error) {
 		return "", err
 	}
 	job := newJob(name, node, p.image)
-	// A refusal of the Job's own pod would show only later, in an Event.
-	trial := &corev1.Pod{ObjectMeta: job.ObjectMeta, Spec: *job.Spec.Template.Spec.DeepCopy()}
-	err := p.cluster.Create(ctx, podsPath+"?dryRun=All", trial)
+	err := p.tryPod(ctx, job)
 	if err == nil {
 		err = p.cluster.Create(ctx, jobsPath, job)
 	}
 	switch {
+	case lacksAccount(err):
+		return "", fmt.Errorf("waited %s for kube-controller-manager to make the service account that pods need (%w); see that it runs, or reach the nodes with --exec", startLimit, err)
 	case apierrors.IsForbidden(err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
 		return "", fmt.Errorf("the cluster refuses kmsctl's pod (%w); allow privileged pods and Jobs in %s, or reach the nodes with --exec", err, namespace)
 	case err != nil && !apierrors.IsAlreadyExists(err):
 		return "", err
 	}
 	return p.await(ctx, name, node)
+}
+
+// tryPod asks whether the Job's pod would be admitted, since a refusal of the
+// real one shows only later, in an Event. On a new cluster, it first waits for
+// the namespace's service account.
+func (p *Pods) tryPod(ctx context.Context, job *batchv1.Job) error {
+	trial := &corev1.Pod{ObjectMeta: job.ObjectMeta, Spec: *job.Spec.Template.Spec.DeepCopy()}
+	began, noted := time.Now(), time.Time{}
+	for {
+		err := p.cluster.Create(ctx, podsPath+"?dryRun=All", trial)
+		if !lacksAccount(err) || time.Since(began) > startLimit {
+			return err
+		}
+		if time.Since(noted) > noteTime {
+			noted = time.Now()
+			p.note(trial.Spec.NodeName + ": waiting for kube-controller-manager to make the service account " + namespace + "/default")
+		}
+		if err := cluster.Sleep(ctx, pollTime); err != nil {
+			return err
+		}
+	}
+}
+
+// lacksAccount goes by the text, since admission gives this refusal no reason of its own.
+func lacksAccount(err error) bool {
+	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), `serviceaccount "default" not found`)
 }
 
 // isSilent reports whether a node's kubelet has stopped reporting. It fails if there is no such Node.
@@ -83,10 +113,8 @@ func (p *Pods) await(ctx context.Context, job, node string) (string, error) {
 			noted = time.Now()
 			p.note(node + ": waiting for " + awaited)
 		}
-		select {
-		case <-ctx.Done():
-			return "", context.Cause(ctx)
-		case <-time.After(pollTime):
+		if err := cluster.Sleep(ctx, pollTime); err != nil {
+			return "", err
 		}
 	}
 }

@@ -3,11 +3,13 @@ package pod
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
@@ -51,4 +53,34 @@ func TestAKubeletHasTimeFromWhenItsPodIsMade(t *testing.T) {
 			})
 		})
 	}
+}
+
+// young is a cluster that admits no pod until it has its service account.
+type young struct {
+	recovering
+	account time.Time
+}
+
+func (c young) Create(_ context.Context, path string, _ runtime.Object) error {
+	if strings.HasPrefix(path, podsPath) && time.Now().Before(c.account) {
+		return apierrors.NewForbidden(corev1.Resource("pods"), "job",
+			errors.New(`error looking up service account kube-system/default: serviceaccount "default" not found`))
+	}
+	return nil
+}
+
+func TestANewClusterHasTimeToMakeItsServiceAccount(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := func(late time.Duration) error {
+			p := &Pods{cluster: young{account: time.Now().Add(late)}, note: func(string) {}}
+			_, err := p.start(t.Context(), "job", "cp1")
+			return err
+		}
+		if err := start(time.Minute); err != nil {
+			t.Errorf("with an account that comes after a minute: %v", err)
+		}
+		if err := start(time.Hour); err == nil || !strings.Contains(err.Error(), "kube-controller-manager") {
+			t.Errorf("with no account, got %v, want an error that names kube-controller-manager", err)
+		}
+	})
 }
