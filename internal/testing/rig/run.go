@@ -2,13 +2,16 @@ package rig
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 // Env returns this process's environment without anything that could lead a
@@ -47,6 +50,7 @@ type Command struct {
 	Env   []string // passed to Env
 	Dir   string
 	Stdin string
+	Limit time.Duration // for Run; by default five times Patience
 }
 
 func (c Command) prepare(ctx context.Context) *exec.Cmd {
@@ -69,14 +73,15 @@ type Result struct {
 // Run runs the command to its end, whatever its exit status.
 func (c Command) Run(t testing.TB) Result {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 5*Patience)
+	limit := cmp.Or(c.Limit, 5*Patience)
+	ctx, cancel := context.WithTimeoutCause(context.Background(), limit, fmt.Errorf("it did not end within %s", limit))
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	cmd := c.prepare(ctx)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	err := cmd.Run()
 	if exit, ok := errors.AsType[*exec.ExitError](err); err != nil && (!ok || !exit.Exited()) {
-		t.Fatalf("%v: %v\n%s%s", cmd, err, &stdout, &stderr)
+		t.Fatalf("%v: %v\n%s%s", cmd, cmp.Or(context.Cause(ctx), err), &stdout, &stderr)
 	}
 	return Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: cmd.ProcessState.ExitCode()}
 }

@@ -38,7 +38,7 @@ func TestTwoBuildsOfEveryPlatformAreIdentical(t *testing.T) {
 		src := clone(t, filepath.Join(t.TempDir(), dir), umask)
 		rig.Command{
 			Path: "sh", Args: []string{"-c", `umask "$1" && make dist VERSION="$2"`, "sh", umask, version},
-			Dir: src, Env: []string{"MAKEFLAGS=", "TZ=" + zone},
+			Dir: src, Env: []string{"MAKEFLAGS=", "TZ=" + zone}, Limit: buildLimit,
 		}.Output(t)
 		return build{dist: filepath.Join(src, "dist")}
 	}

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	cdx "github.com/CycloneDX/cyclonedx-go"
 
@@ -42,9 +43,12 @@ func (b build) file(suffix string) string {
 
 func (b build) program(name string) string { return filepath.Join(b.stage, host, name) }
 
+// buildLimit allows for a cold cache, with every platform to compile beside other tests.
+const buildLimit = 45 * time.Minute
+
 // makeIn runs make as from a shell, free of the make that runs these tests.
 func makeIn(dir string, args ...string) rig.Command {
-	return rig.Command{Path: "make", Args: append([]string{"--silent"}, args...), Dir: dir, Env: []string{"MAKEFLAGS=", "MAKELEVEL="}}
+	return rig.Command{Path: "make", Args: append([]string{"--silent"}, args...), Dir: dir, Env: []string{"MAKEFLAGS=", "MAKELEVEL="}, Limit: buildLimit}
 }
 
 func TestRelease(t *testing.T) {
